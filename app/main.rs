@@ -1,0 +1,5 @@
+//! The `cairn` program.
+
+fn main() -> std::process::ExitCode {
+    cairn::main(cairn::registry())
+}

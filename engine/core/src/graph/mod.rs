@@ -1,0 +1,1 @@
+//! Graph files: reading, checking, placing, drawing and comparing them.

@@ -1,0 +1,10 @@
+//! Cairn's engine. Nothing in this crate opens a socket or a file, reads a clock or starts a thread, so the simulator
+//! runs the same code as the daemons.
+
+pub mod expr;
+pub mod graph;
+mod registry;
+pub mod sink;
+pub mod stones;
+
+pub use registry::Registry;

@@ -1,0 +1,135 @@
+//! What a sink is. The runtime has the built-in kinds, and runs each sink on a thread of its own.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use cairn_proto::Batch;
+use cairn_proto::kind::{About, Problems, keys_of, read_config};
+use serde::de::DeserializeOwned;
+
+use crate::stones::{AnyStoneKind, Setup};
+
+/// Why a sink could not take records. The text names the place and the cause.
+pub type SinkError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The end of a route. Its calls may block.
+///
+/// Records are acknowledged to their senders only after [`commit`](Self::commit). After any error the sink is dropped,
+/// another is built, and it is given everything since the last commit again.
+pub trait Sink: Send {
+    /// Takes records.
+    fn write(&mut self, batch: &Batch) -> Result<(), SinkError>;
+
+    /// Passes on what it has buffered, because no more records are waiting just now.
+    fn flush(&mut self) -> Result<(), SinkError> {
+        Ok(())
+    }
+
+    /// Makes all that was written safe.
+    ///
+    /// `checkpoint` says which records those are, and holds the state of the stones that made them. A
+    /// [transactional](Outline::transactional) sink stores it in one atomic step with them. Any other ignores it.
+    fn commit(&mut self, _checkpoint: &[u8]) -> Result<(), SinkError> {
+        self.flush()
+    }
+
+    /// For a transactional sink: the checkpoint of its last commit, with everything written since then undone.
+    fn recover(&mut self) -> Result<Option<Vec<u8>>, SinkError> {
+        Ok(None)
+    }
+}
+
+/// A kind of sink that a graph file can name.
+pub trait SinkKind: 'static {
+    /// The kind's own keys: a struct with named fields. `kind` and `from` belong to every stone.
+    type Config: DeserializeOwned + Send + Sync;
+    /// Its name and reference entry.
+    const ABOUT: About;
+
+    /// Says what the sink needs, or everything that is wrong with it. It must not look at this host.
+    fn check(_config: &Self::Config, _setup: &Setup) -> Result<Outline, Problems> {
+        Ok(Outline::default())
+    }
+
+    /// Opens the sink. After an error it is tried again later, and its records wait.
+    fn build(config: &Self::Config, site: &Site) -> Result<Box<dyn Sink>, SinkError>;
+}
+
+/// What a check learns about a sink.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Outline {
+    /// Whether it commits data and checkpoint together, so that it holds each record exactly once through any crash.
+    pub transactional: bool,
+    /// The paths that the graph file told it to write, which the node must allow. `-` is standard output.
+    pub writes: Vec<PathBuf>,
+}
+
+/// Where a sink is being built.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Site {
+    /// The sink's name in the graph.
+    pub name: String,
+    /// The name of this host.
+    pub host: String,
+    /// The directory that relative paths start from.
+    pub out: PathBuf,
+}
+
+impl Site {
+    /// A site for the sink `name` on `host`.
+    pub fn new(name: impl Into<String>, host: impl Into<String>, out: impl Into<PathBuf>) -> Site {
+        Site { name: name.into(), host: host.into(), out: out.into() }
+    }
+}
+
+/// A [`SinkKind`] with its type erased, for a registry.
+#[derive(Clone, Copy, Debug)]
+pub struct AnySinkKind {
+    /// Its name and reference entry.
+    pub about: About,
+    /// The keys that its config reads.
+    pub keys: &'static [&'static str],
+    configure: fn(&toml::Table, &Setup, &mut Problems) -> Option<Blueprint>,
+}
+
+/// Erases a kind's type.
+pub fn kind<K: SinkKind>() -> AnySinkKind {
+    let configure = |section: &toml::Table, setup: &Setup, problems: &mut Problems| {
+        let config: K::Config = read_config(section, &AnyStoneKind::COMMON_KEYS, problems)?;
+        let outline = K::check(&config, setup).map_err(|found| problems.extend(found)).ok()?;
+        Some(Blueprint { outline, build: Arc::new(move |site| K::build(&config, site)) })
+    };
+    AnySinkKind { about: K::ABOUT, keys: keys_of::<K::Config>(), configure }
+}
+
+impl AnySinkKind {
+    /// Reads and checks a section that has had its common keys taken out. It may give a result and problems too.
+    pub fn configure(&self, section: &toml::Table, setup: &Setup, problems: &mut Problems) -> Option<Blueprint> {
+        (self.configure)(section, setup, problems)
+    }
+}
+
+type Build = dyn Fn(&Site) -> Result<Box<dyn Sink>, SinkError> + Send + Sync;
+
+/// A sink that has passed its check, and can be opened any number of times.
+#[derive(Clone)]
+pub struct Blueprint {
+    /// What the check found.
+    pub outline: Outline,
+    build: Arc<Build>,
+}
+
+impl Blueprint {
+    /// Opens the sink.
+    pub fn build(&self, site: &Site) -> Result<Box<dyn Sink>, SinkError> {
+        (self.build)(site)
+    }
+}
+
+impl std::fmt::Debug for Blueprint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.outline.fmt(f)
+    }
+}

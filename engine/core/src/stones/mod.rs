@@ -1,0 +1,12 @@
+//! The steps of a graph: the [`Stone`] trait, and one module for each built-in kind.
+
+mod stone;
+
+pub use stone::{
+    AnyStoneKind, Blueprint, Context, Input, Memory, Outline, Output, Port, Setup, Stone, StoneKind, Windowing, kind,
+};
+
+/// Every built-in kind. A new stone takes a file and a line here.
+pub(crate) fn built_in() -> Vec<AnyStoneKind> {
+    vec![]
+}

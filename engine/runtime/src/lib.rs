@@ -1,0 +1,5 @@
+//! The part of Cairn's engine that touches the world: daemons, transport, credentials, sinks and the client.
+
+pub mod sinks;
+pub mod transport;
+pub mod trust;

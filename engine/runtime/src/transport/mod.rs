@@ -1,0 +1,1 @@
+//! Framed streams over QUIC with mutual TLS.
