@@ -1,8 +1,13 @@
 //! The built-in sinks, and the threads that run sinks.
 
+mod file;
+mod worker;
+
 use cairn_core::Registry;
+#[doc(hidden)]
+pub use worker::{Event, Worker};
 
 /// Every built-in kind of spy, stone and sink. A new sink takes a file and a line here.
 pub fn registry() -> Registry {
-    Registry::without_sinks()
+    Registry::without_sinks().sink::<file::FileSink>()
 }

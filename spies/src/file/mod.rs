@@ -1,0 +1,3 @@
+//! Records in CSV and JSON Lines files.
+
+pub(crate) mod text;

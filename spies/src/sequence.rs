@@ -1,0 +1,179 @@
+//! The `sequence` spy: synthetic, numbered records for load tests and for proving that none is lost.
+
+use cairn_proto::kind::{About, Key, Problem, Problems, Shape};
+use cairn_proto::{Batch, Field, Heap, MAX_FIELDS, MAX_SLOTS, Parts, Schema, SchemaError, Type, column};
+use serde::Deserialize;
+
+use crate::{Outline, Pace, Sample, Spy, SpyError, SpyKind};
+
+pub(crate) struct Sequence {
+    schema: Schema,
+    config: Config,
+    next: u64,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(default)]
+pub(crate) struct Config {
+    count: Option<u64>,
+    fields: usize,
+    rows: usize,
+    values: Values,
+    seed: u64,
+}
+
+impl Default for Config {
+    fn default() -> Config {
+        Config { count: None, fields: 0, rows: 1, values: Values::Ramp, seed: 0 }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Values {
+    Ramp,
+    Random,
+}
+
+impl Config {
+    fn schema(&self, name: &str) -> Result<Schema, SchemaError> {
+        let gauges = (0..self.fields).map(|at| Field::gauge(format!("v{at}"), Type::F64));
+        Schema::new(name, std::iter::once(Field::counter("seq")).chain(gauges))
+    }
+}
+
+impl SpyKind for Sequence {
+    type Config = Config;
+    const ABOUT: About = About {
+        name: "sequence",
+        text: "Emits synthetic records, numbered from 0, for load tests and for checking that none is lost. \
+               It measures nothing. With `every = \"0s\"` it runs as fast as the graph takes its records. \
+               The numbers start again each time that it is switched on.",
+        keys: &[
+            Key::optional("count", "no end", "The number of records after which it ends."),
+            Key::optional("fields", "`0`", "The number of float gauges to add: `v0`, `v1` and so on. At most 8191."),
+            Key::optional(
+                "rows",
+                "`1`",
+                "The records in each sample, which share a time. `rows * (fields + 5)` is at most 1048576.",
+            ),
+            Key::optional(
+                "values",
+                "`\"ramp\"`",
+                "With `\"ramp\"`, `vN` is `seq + N`. With `\"random\"` it lies evenly between 0 and 1, \
+                 and does not compress.",
+            ),
+            Key::optional("seed", "`0`", "Random values depend only on this, the host's name, `seq` and the field."),
+        ],
+    };
+
+    fn check(name: &str, config: &Config) -> Result<Outline, Problems> {
+        if config.fields >= MAX_FIELDS {
+            return Err(Problem::new(format!("`fields` is at most {}", MAX_FIELDS - 1)).under("fields").into());
+        }
+        let most = MAX_SLOTS / column::field(1 + config.fields);
+        if !(1..=most).contains(&config.rows) {
+            let message = format!("`rows` must be from 1 to {most} when `fields` is {}", config.fields);
+            return Err(Problem::new(message).under("rows").into());
+        }
+        let mut outline = Outline::new(Shape::closed(config.schema(name).map_err(Problem::from)?));
+        outline.pace = Pace::Quick;
+        outline.notes.push(("seq".into(), "The number of records before this one.".into()));
+        Ok(outline)
+    }
+
+    fn build(name: &str, config: &Config) -> Result<Box<dyn Spy>, SpyError> {
+        let schema = config.schema(name).map_err(|error| SpyError::Failed(error.to_string()))?;
+        Ok(Box::new(Sequence { schema, config: *config, next: 0 }))
+    }
+}
+
+/// The output function of SplitMix64. Having no state, it gives the same values however records are batched.
+#[inline]
+fn scramble(n: u64) -> u64 {
+    let n = n.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let n = (n ^ n >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let n = (n ^ n >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    n ^ n >> 31
+}
+
+impl Spy for Sequence {
+    fn sample(&mut self, out: &mut Sample) -> Result<(), SpyError> {
+        let Config { count, fields, rows, values, seed } = self.config;
+        let end = count.unwrap_or(u64::MAX);
+        let numbers = self.next..self.next.saturating_add(rows as u64).min(end);
+        let rows = (numbers.end - numbers.start) as usize;
+
+        let (stamp, mut heap) = (out.stamp(), Heap::default());
+        let mut slots = Vec::with_capacity(rows * column::field(1 + fields));
+        let clock = stamp.clock.map_or(0, |clock| clock.0);
+        let interval = stamp.interval.map_or(0, |interval| interval.as_nanos() as u64);
+        for fixed in [stamp.time.0.cast_unsigned(), heap.push_str(stamp.host), clock, interval] {
+            slots.extend(std::iter::repeat_n(fixed, rows));
+        }
+        slots.extend(numbers.clone());
+        match values {
+            Values::Ramp => {
+                for field in 0..fields as u64 {
+                    slots.extend(numbers.clone().map(|seq| (seq.wrapping_add(field).cast_signed() as f64).to_bits()));
+                }
+            }
+            Values::Random => {
+                let seed = stamp.host.bytes().fold(scramble(seed), |seed, byte| scramble(seed ^ u64::from(byte)));
+                for field in 0..fields as u64 {
+                    let start = scramble(seed ^ field);
+                    let fraction = |seq| (scramble(start.wrapping_add(seq)) >> 11) as f64 / (1_u64 << 53) as f64;
+                    slots.extend(numbers.clone().map(|seq| fraction(seq).to_bits()));
+                }
+            }
+        }
+
+        out.emit(Batch::from_parts(self.schema.clone(), Parts { rows, slots, nulls: Vec::new(), heap }));
+        self.next = numbers.end;
+        out.ended = self.next == end;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cairn_proto::{Stamp, Time};
+
+    use super::*;
+
+    /// Each sample, up to the one that ends the spy.
+    fn run(keys: &str) -> Vec<Batch> {
+        let mut spy = Sequence::build("s", &toml::from_str(keys).unwrap()).unwrap();
+        let mut out = Sample::new(Stamp::event(Time(0), "cn1"));
+        while !out.ended {
+            spy.sample(&mut out).unwrap();
+        }
+        out.batches
+    }
+
+    #[test]
+    fn it_ends_with_its_last_record() {
+        let batches = run("count = 5\nrows = 2\nfields = 2");
+        assert_eq!(batches.iter().map(Batch::len).collect::<Vec<_>>(), [2, 2, 1]);
+        let last = r#"{"time":"1970-01-01T00:00:00Z","host":"cn1","seq":4,"v0":4.0,"v1":5.0}"#;
+        assert_eq!(batches[2].record(0).to_string(), last);
+        assert!(run("count = 0").is_empty());
+    }
+
+    #[test]
+    fn random_values_follow_the_seed_and_not_the_batching() {
+        let random = |keys| Batch::concat(&run(&format!("count = 1000\nfields = 1\nvalues = 'random'\n{keys}")));
+        let batch = random("rows = 7");
+        assert_eq!(batch, random("rows = 100"));
+        assert_ne!(batch, random("seed = 1"));
+        let mean = batch.records().filter_map(|record| record.get("v0").as_f64()).sum::<f64>() / 1000.0;
+        assert!((0.45..0.55).contains(&mean), "{mean}");
+    }
+
+    #[test]
+    fn a_sample_too_large_to_travel_is_refused() {
+        for keys in ["rows = 0", "rows = 1000000", "fields = 1000000000000"] {
+            assert!(Sequence::check("s", &toml::from_str(keys).unwrap()).is_err(), "{keys}");
+        }
+    }
+}
