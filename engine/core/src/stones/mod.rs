@@ -1,5 +1,7 @@
 //! The steps of a graph: the [`Stone`] trait, and one module for each built-in kind.
 
+mod rate;
+mod state;
 mod stone;
 
 pub use stone::{
@@ -8,5 +10,5 @@ pub use stone::{
 
 /// Every built-in kind. A new stone takes a file and a line here.
 pub(crate) fn built_in() -> Vec<AnyStoneKind> {
-    vec![]
+    vec![kind::<rate::Rate>()]
 }

@@ -1,0 +1,114 @@
+//! What the stones that remember have in common: values outside a batch, keys, saved state and warnings said once.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use cairn_proto::{Batch, Value};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Context;
+
+/// A hash map that iterates in an order which its seed does not change.
+pub(super) type Table<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
+/// The same for a set.
+pub(super) type Set<K> = indexmap::IndexSet<K, foldhash::fast::RandomState>;
+
+/// A value that is not an array. Signed and unsigned integers are one kind, so that they make the same key.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Atom<'a> {
+    Null,
+    Bool(bool),
+    Int(i128),
+    /// Its bits.
+    Float(u64),
+    Str(Cow<'a, str>),
+}
+
+/// A value that can be saved and ordered. It does not nest, so reading one from outside cannot recurse.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Cell<'a> {
+    One(Atom<'a>),
+    Many(Vec<Atom<'a>>),
+}
+
+impl<'a> From<Value<'a>> for Atom<'a> {
+    fn from(value: Value<'a>) -> Atom<'a> {
+        match value {
+            Value::Null | Value::Array(_) => Atom::Null,
+            Value::Bool(truth) => Atom::Bool(truth),
+            Value::I64(n) => Atom::Int(n.into()),
+            Value::U64(n) => Atom::Int(n.into()),
+            Value::F64(n) => Atom::Float(n.to_bits()),
+            Value::Str(text) => Atom::Str(text),
+        }
+    }
+}
+
+impl<'a> From<Value<'a>> for Cell<'a> {
+    fn from(value: Value<'a>) -> Cell<'a> {
+        match value {
+            Value::Array(items) => Cell::Many(items.into_iter().map(Atom::from).collect()),
+            value => Cell::One(value.into()),
+        }
+    }
+}
+
+/// Adds a value's bytes to `out`.
+pub(super) fn put(out: &mut Vec<u8>, value: &impl Serialize) {
+    // Writing to memory fails only for a sequence of unknown length, and no state has one.
+    let written = postcard::to_io(value, out);
+    debug_assert!(written.is_ok());
+}
+
+/// Adds a value to a key. Equal numbers give equal bytes whatever their type, which a file may change between lines.
+pub(super) fn put_key(key: &mut Vec<u8>, value: Value<'_>) {
+    const EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+    match value {
+        Value::F64(n) if n.fract() == 0.0 && n.abs() <= EXACT => put(key, &Cell::One(Atom::Int(n as i128))),
+        value => put(key, &Cell::from(value)),
+    }
+}
+
+/// Makes `key` the key of a row. A column that the batch lacks is `None`, and counts as null.
+pub(super) fn write_key(key: &mut Vec<u8>, batch: &Batch, columns: &[Option<usize>], row: usize) {
+    key.clear();
+    for column in columns {
+        put_key(key, column.map_or(Value::Null, |column| batch.value(column, row)));
+    }
+}
+
+/// The bytes for [`Stone::save`](super::Stone::save).
+pub(super) fn save(version: u8, state: &impl Serialize) -> Option<Vec<u8>> {
+    postcard::to_extend(state, vec![version]).ok()
+}
+
+/// Reads what [`save`] gave.
+pub(super) fn load<T: DeserializeOwned>(version: u8, bytes: &[u8]) -> Result<T, String> {
+    match bytes.split_first() {
+        Some((&found, rest)) if found == version => postcard::from_bytes(rest).map_err(damaged),
+        Some((found, _)) => Err(format!("the saved state has version {found}, and this program reads {version}")),
+        None => Err(damaged("it is empty")),
+    }
+}
+
+/// The error for saved state that makes no sense.
+pub(super) fn damaged(why: impl std::fmt::Display) -> String {
+    format!("the saved state is damaged: {why}")
+}
+
+/// The warnings that a stone has given, so that it gives each once.
+#[derive(Default)]
+pub(super) struct Warned(BTreeSet<String>);
+
+impl Warned {
+    /// A stone says no more than this many different things.
+    const MAX_WARNINGS: usize = 256;
+
+    pub fn once(&mut self, message: &str, cx: &mut Context<'_>) {
+        if self.0.len() < Self::MAX_WARNINGS && !self.0.contains(message) {
+            self.0.insert(message.into());
+            cx.warn(cairn_proto::text::printable(message));
+        }
+    }
+}
