@@ -1,1 +1,13 @@
 //! Graph files: reading, checking, placing, drawing and comparing them.
+
+mod check;
+mod diagnostic;
+mod fingerprint;
+mod hosts;
+mod model;
+mod source;
+
+pub use check::{BRIDGE, MAX_GRAPH_BYTES};
+pub use diagnostic::Diagnostic;
+pub use hosts::{HostSet, MAX_HOSTS, check_host_name, compress};
+pub use model::{Body, Bridge, Fingerprint, Graph, Producer, SpyDef, StoneDef, Stream, StreamId, Trigger, ZoomDef};
