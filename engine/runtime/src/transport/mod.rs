@@ -1,1 +1,22 @@
 //! Framed streams over QUIC with mutual TLS.
+//!
+//! An [`Endpoint`] dials and accepts [`Connection`]s, each with a peer whose role is proven. A connection carries
+//! streams, and a stream is a [`Writer`] and a [`Reader`] of frames. A frame is a Protocol Buffers message behind its
+//! length as a varint.
+
+mod address;
+mod connection;
+mod endpoint;
+mod error;
+mod settings;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+pub use address::{DEFAULT_PORT, parse_listen};
+pub use connection::Connection;
+pub use endpoint::{Endpoint, Incoming};
+pub use error::TransportError;
+pub use settings::{MAX_RELAY_STREAMS, MAX_STREAMS};
+pub use stream::{MAX_FRAME, Reader, Writer, splice};

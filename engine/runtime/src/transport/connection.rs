@@ -1,0 +1,114 @@
+//! A connection to a peer whose identity is proven.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use cairn_proto::text::printable;
+use quinn::{ConnectionError, RecvStream, SendStream};
+use rustls::pki_types::CertificateDer;
+
+use super::{Reader, TransportError, Writer, address};
+use crate::trust::{self, Identity};
+
+/// A reason must fit in one packet.
+const MAX_REASON_BYTES: usize = 1000;
+
+/// One QUIC connection. Clones share it, and it closes when they and all its streams are dropped.
+#[derive(Clone, Debug)]
+pub struct Connection(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    quic: quinn::Connection,
+    peer: Identity,
+    local_ip: Option<IpAddr>,
+    /// The stream that showed a dialer that it was accepted. The peer knows nothing of it until it is used.
+    first: Mutex<Option<(SendStream, RecvStream)>>,
+    /// Why this end closed.
+    reason: OnceLock<String>,
+}
+
+impl Connection {
+    /// The handshake has checked the peer's certificate.
+    pub(super) fn new(
+        quic: quinn::Connection,
+        local_ip: Option<IpAddr>,
+        first: Option<(SendStream, RecvStream)>,
+    ) -> Result<Connection, TransportError> {
+        let chain = quic.peer_identity().and_then(|chain| chain.downcast::<Vec<CertificateDer<'static>>>().ok());
+        let peer = chain.and_then(|chain| trust::identity_in(chain.first()?).ok());
+        let peer = peer.ok_or_else(|| TransportError::failed("the peer showed no credential"))?;
+        Ok(Connection(Arc::new(Shared { quic, peer, local_ip, first: Mutex::new(first), reason: OnceLock::new() })))
+    }
+
+    /// Who the peer's certificate says it is.
+    pub fn peer(&self) -> &Identity {
+        &self.0.peer
+    }
+
+    /// The peer's address.
+    pub fn remote(&self) -> SocketAddr {
+        address::canonical(self.0.quic.remote_address())
+    }
+
+    /// This host's address on the path to the peer.
+    pub fn local_ip(&self) -> Option<IpAddr> {
+        self.0.local_ip
+    }
+
+    /// Tells this connection from the others that the process still holds. A dropped one's number may come again.
+    pub fn id(&self) -> usize {
+        self.0.quic.stable_id()
+    }
+
+    /// Opens a stream, waiting while too many are open. The peer learns of it with its first frame. Cancel-safe.
+    ///
+    /// # Errors
+    /// If the connection has ended.
+    pub async fn open(&self) -> Result<(Writer, Reader), TransportError> {
+        let first = self.0.first.lock().unwrap_or_else(PoisonError::into_inner).take();
+        match first {
+            Some(first) if !self.is_closed() => self.framed(Ok(first)),
+            _ => self.framed(self.0.quic.open_bi().await),
+        }
+    }
+
+    /// The next stream that the peer opens. Cancel-safe.
+    ///
+    /// # Errors
+    /// If the connection has ended.
+    pub async fn accept(&self) -> Result<(Writer, Reader), TransportError> {
+        self.framed(self.0.quic.accept_bi().await)
+    }
+
+    fn framed(&self, stream: Result<(SendStream, RecvStream), ConnectionError>) -> Result<(Writer, Reader), TransportError> {
+        let (send, receive) = stream.map_err(|error| self.explain(error))?;
+        Ok((Writer::new(send, self.clone()), Reader::new(receive, self.clone())))
+    }
+
+    /// Closes at once, dropping data on its way. The first 1,000 bytes of `reason` show in errors at both ends.
+    pub fn close(&self, reason: &str) {
+        if !self.is_closed() {
+            let reason = &reason[..reason.floor_char_boundary(MAX_REASON_BYTES)];
+            self.0.reason.get_or_init(|| printable(reason).into_owned());
+            self.0.quic.close(0u32.into(), reason.as_bytes());
+        }
+    }
+
+    /// Whether it has ended.
+    pub fn is_closed(&self) -> bool {
+        self.0.quic.close_reason().is_some()
+    }
+
+    /// Waits for the end, and gives its cause. Cancel-safe.
+    pub async fn closed(&self) -> TransportError {
+        self.explain(self.0.quic.closed().await)
+    }
+
+    pub(super) fn explain(&self, error: ConnectionError) -> TransportError {
+        match (error, self.0.reason.get()) {
+            (ConnectionError::LocallyClosed, Some(reason)) => TransportError::Closed(reason.clone()),
+            (error, _) => TransportError::from_quic(error, self.remote()),
+        }
+    }
+}

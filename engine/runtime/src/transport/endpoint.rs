@@ -1,0 +1,202 @@
+//! Dials and accepts connections.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use cairn_proto::text::printable;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::settings::{self, CONNECT_TIMEOUT, IDLE_TIMEOUT};
+use super::{Connection, TransportError, address, tls};
+use crate::trust::Credential;
+
+/// The start that each address of a name has over the next.
+const STAGGER: Duration = Duration::from_millis(100);
+/// How long closing waits for its last packets.
+const CLOSE_WAIT: Duration = Duration::from_millis(250);
+const SHUTTING_DOWN: &str = "shutting down";
+
+/// A credential and its UDP sockets. Clones share them. It works inside a tokio runtime only.
+#[derive(Clone, Debug)]
+pub struct Endpoint(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    credential: Credential,
+    client: quinn::ClientConfig,
+    listener: Option<Socket>,
+    /// At most four: loopback and wildcard, for each family. `None` once closed.
+    dialers: Mutex<Option<Vec<Socket>>>,
+}
+
+#[derive(Debug)]
+struct Socket {
+    address: SocketAddr,
+    quic: quinn::Endpoint,
+}
+
+impl Socket {
+    fn bind(
+        address: SocketAddr,
+        credential: &Credential,
+        server: Option<quinn::ServerConfig>,
+    ) -> Result<Socket, TransportError> {
+        let bound = settings::bind(address, credential, server);
+        let socket = bound.and_then(|quic| Ok(Socket { address: quic.local_addr()?, quic }));
+        socket.map_err(|error| TransportError::Socket(format!("cannot bind UDP address {address}: {error}")))
+    }
+}
+
+impl Endpoint {
+    /// An endpoint that accepts on `address`, and dials too.
+    ///
+    /// # Errors
+    /// If the address cannot be bound, or the credential is not a ranger's or a relay's.
+    pub fn listen(address: SocketAddr, credential: &Credential) -> Result<Endpoint, TransportError> {
+        let role = credential.identity().role;
+        if !role.serves() {
+            return Err(TransportError::CannotServe(role));
+        }
+        let server = settings::server(tls::server(credential).map_err(TransportError::failed)?)?;
+        Endpoint::new(credential, Some(Socket::bind(address, credential, Some(server))?))
+    }
+
+    /// An endpoint that only dials. It binds a socket when it first needs one, and on loopback if the target is there.
+    ///
+    /// # Errors
+    /// If TLS cannot use the credential.
+    pub fn client(credential: &Credential) -> Result<Endpoint, TransportError> {
+        Endpoint::new(credential, None)
+    }
+
+    fn new(credential: &Credential, listener: Option<Socket>) -> Result<Endpoint, TransportError> {
+        let client = settings::client(tls::client(credential).map_err(TransportError::failed)?)?;
+        let dialers = Mutex::new(Some(Vec::new()));
+        Ok(Endpoint(Arc::new(Shared { credential: credential.clone(), client, listener, dialers })))
+    }
+
+    /// Where it listens, if it does.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        self.0.listener.as_ref().map(|listener| listener.address)
+    }
+
+    /// The next peer to knock, or `None` if the endpoint is closed or does not listen. Cancel-safe.
+    pub async fn accept(&self) -> Option<Incoming> {
+        self.0.listener.as_ref()?.quic.accept().await.map(Incoming)
+    }
+
+    /// Dials a ranger or relay of this cluster at a host name or IP address, with an optional port. When this returns,
+    /// each end has accepted the other's credential.
+    ///
+    /// # Errors
+    /// If no address of the name has accepted within 3 s. A refusal is reported ahead of silence.
+    pub async fn connect(&self, address: &str) -> Result<Connection, TransportError> {
+        let deadline = Instant::now() + CONNECT_TIMEOUT;
+        let slow = |_| TransportError::Address(format!("cannot resolve `{}`: the look-up timed out", printable(address)));
+        let targets = timeout_at(deadline, address::resolve(address)).await.map_err(slow)??;
+        let silence = TransportError::NoAnswer(targets.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(" or "));
+
+        // Nobody refuses a UDP packet, so the addresses race instead of taking turns.
+        let mut attempts = JoinSet::new();
+        for (place, target) in (0..).zip(targets) {
+            let endpoint = self.clone();
+            attempts.spawn(async move {
+                if place > 0 {
+                    sleep(STAGGER * place).await;
+                }
+                endpoint.dial(target).await
+            });
+        }
+        let (mut refusal, mut unreachable) = (None, None);
+        loop {
+            match timeout_at(deadline, attempts.join_next()).await {
+                Ok(Some(attempt)) => match attempt.map_err(TransportError::failed).flatten() {
+                    Ok(connection) => return Ok(connection),
+                    Err(error @ TransportError::Socket(_)) => unreachable = unreachable.or(Some(error)),
+                    Err(error) => refusal = refusal.or(Some(error)),
+                },
+                Ok(None) => return Err(refusal.or(unreachable).unwrap_or(silence)),
+                Err(_) => return Err(refusal.unwrap_or(silence)),
+            }
+        }
+    }
+
+    async fn dial(&self, target: SocketAddr) -> Result<Connection, TransportError> {
+        let (quic, source) = self.socket_for(target)?;
+        // The name is neither sent nor checked.
+        let connecting = quic.connect_with(self.0.client.clone(), target, "cairn").map_err(TransportError::failed)?;
+        let lost = |error| TransportError::from_quic(error, target);
+        let connection = connecting.await.map_err(lost)?;
+        // In TLS 1.3 a dialer is done before the server has seen its certificate. Being granted a stream is the proof.
+        let first = connection.open_bi().await.map_err(lost)?;
+        Connection::new(connection, Some(source), Some(first))
+    }
+
+    /// A socket that reaches `target`, and the address that its packets will come from.
+    fn socket_for(&self, target: SocketAddr) -> Result<(quinn::Endpoint, IpAddr), TransportError> {
+        let local: IpAddr = match target {
+            _ if target.ip().is_loopback() => address::loopback_like(target),
+            SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        // Connecting a UDP socket asks the kernel for the route, and sends nothing.
+        let route = UdpSocket::bind((local, 0)).and_then(|probe| probe.connect(target).and_then(|()| probe.local_addr()));
+        let source = route.map_err(|error| TransportError::Socket(format!("cannot reach {target}: {error}")))?.ip();
+
+        let mut dialers = self.dialers();
+        let dialers = dialers.as_mut().ok_or_else(|| TransportError::Closed(SHUTTING_DOWN.into()))?;
+        let fits = |socket: &&Socket| {
+            let ip = socket.address.ip();
+            ip.is_ipv4() == source.is_ipv4() && (ip.is_unspecified() || ip == source)
+        };
+        if let Some(socket) = self.0.listener.iter().chain(dialers.iter()).find(fits) {
+            return Ok((socket.quic.clone(), source));
+        }
+        let socket = Socket::bind((local, 0).into(), &self.0.credential, None)?;
+        let quic = socket.quic.clone();
+        dialers.push(socket);
+        Ok((quic, source))
+    }
+
+    fn dialers(&self) -> MutexGuard<'_, Option<Vec<Socket>>> {
+        self.0.dialers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Closes every connection and tells the peers, which takes at most 250 ms. Data on its way is dropped, so
+    /// [`finish`](super::Writer::finish) streams first.
+    pub async fn close(&self) {
+        let dialers = self.dialers().take().unwrap_or_default();
+        let sockets = || self.0.listener.iter().chain(&dialers);
+        sockets().for_each(|socket| socket.quic.close(0u32.into(), SHUTTING_DOWN.as_bytes()));
+        let deadline = Instant::now() + CLOSE_WAIT;
+        for socket in sockets() {
+            _ = timeout_at(deadline, socket.quic.wait_idle()).await;
+        }
+    }
+}
+
+/// A peer that has knocked and proven nothing yet. Dropping it refuses the peer.
+#[derive(Debug)]
+pub struct Incoming(quinn::Incoming);
+
+impl Incoming {
+    /// Where the packet claims to come from.
+    pub fn remote(&self) -> SocketAddr {
+        address::canonical(self.0.remote_address())
+    }
+
+    /// Runs the handshake. The peer can draw this out for 12 s, so give it a task of its own.
+    ///
+    /// # Errors
+    /// If either end refuses the other, or time runs out.
+    pub async fn finish(self) -> Result<Connection, TransportError> {
+        let (remote, local_ip) = (self.remote(), self.0.local_ip().map(|ip| ip.to_canonical()));
+        let handshake = timeout(IDLE_TIMEOUT, self.0).await.map_err(|_| TransportError::TimedOut)?;
+        let quic = handshake.map_err(|error| TransportError::from_quic(error, remote))?;
+        let connection = Connection::new(quic.clone(), local_ip, None)?;
+        settings::admit(&quic, connection.peer().role);
+        Ok(connection)
+    }
+}
