@@ -104,7 +104,8 @@ mod tests {
 
     #[test]
     fn a_malformed_address_is_named_and_never_looked_up() {
-        for text in ["", ":", "70000", "head:", "head:70000", "head:x", "[::1", "[::1]9", "a b", "udp://head:1", "a,b"] {
+        for text in ["", ":", "70000", "head:", "head:70000", "head:x", "[::1", "[::1]9", "a b", "udp://head:1", "a,b"]
+        {
             let error = parse_listen(text).unwrap_err().to_string();
             assert!(error.starts_with(&format!("`{text}` is not an address")), "{error}");
         }

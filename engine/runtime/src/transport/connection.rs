@@ -81,7 +81,10 @@ impl Connection {
         self.framed(self.0.quic.accept_bi().await)
     }
 
-    fn framed(&self, stream: Result<(SendStream, RecvStream), ConnectionError>) -> Result<(Writer, Reader), TransportError> {
+    fn framed(
+        &self,
+        stream: Result<(SendStream, RecvStream), ConnectionError>,
+    ) -> Result<(Writer, Reader), TransportError> {
         let (send, receive) = stream.map_err(|error| self.explain(error))?;
         Ok((Writer::new(send, self.clone()), Reader::new(receive, self.clone())))
     }

@@ -94,9 +94,11 @@ impl Endpoint {
     /// If no address of the name has accepted within 3 s. A refusal is reported ahead of silence.
     pub async fn connect(&self, address: &str) -> Result<Connection, TransportError> {
         let deadline = Instant::now() + CONNECT_TIMEOUT;
-        let slow = |_| TransportError::Address(format!("cannot resolve `{}`: the look-up timed out", printable(address)));
+        let slow =
+            |_| TransportError::Address(format!("cannot resolve `{}`: the look-up timed out", printable(address)));
         let targets = timeout_at(deadline, address::resolve(address)).await.map_err(slow)??;
-        let silence = TransportError::NoAnswer(targets.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(" or "));
+        let silence =
+            TransportError::NoAnswer(targets.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(" or "));
 
         // Nobody refuses a UDP packet, so the addresses race instead of taking turns.
         let mut attempts = JoinSet::new();
@@ -142,7 +144,8 @@ impl Endpoint {
             SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
         };
         // Connecting a UDP socket asks the kernel for the route, and sends nothing.
-        let route = UdpSocket::bind((local, 0)).and_then(|probe| probe.connect(target).and_then(|()| probe.local_addr()));
+        let route =
+            UdpSocket::bind((local, 0)).and_then(|probe| probe.connect(target).and_then(|()| probe.local_addr()));
         let source = route.map_err(|error| TransportError::Socket(format!("cannot reach {target}: {error}")))?.ip();
 
         let mut dialers = self.dialers();

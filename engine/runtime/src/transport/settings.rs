@@ -121,7 +121,11 @@ fn endpoint(credential: &Credential, port: u16) -> Option<EndpointConfig> {
         .cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)))
         // Every patrol needs one at once. A reset is smaller than the packet that causes it, so it amplifies nothing.
         .min_reset_interval(Duration::ZERO)
-        .max_udp_payload_size(if credential.identity().role == Role::Patrol { MAX_PACKET_TO_PATROL } else { MAX_PACKET })
+        .max_udp_payload_size(if credential.identity().role == Role::Patrol {
+            MAX_PACKET_TO_PATROL
+        } else {
+            MAX_PACKET
+        })
         .ok()?;
     Some(config)
 }

@@ -52,13 +52,15 @@ pub fn init(dir: &Path) -> Result<Vec<Issued>, TrustError> {
     let mut all = Vec::new();
     for role in Role::ALL {
         let identity = Identity { role, name: None };
-        let (issued, text) = authority.sign(&identity, UnixTime::now(), DEFAULT_DAYS, dir.join(identity.file_name()))?;
+        let (issued, text) =
+            authority.sign(&identity, UnixTime::now(), DEFAULT_DAYS, dir.join(identity.file_name()))?;
         files.push((issued.path.clone(), text));
         all.push(issued);
     }
     DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(TrustError::io("create", dir))?;
     for (done, (path, text)) in files.iter().enumerate() {
-        write_secret(path, text).inspect_err(|_| files[..done].iter().for_each(|(path, _)| _ = fs::remove_file(path)))?;
+        write_secret(path, text)
+            .inspect_err(|_| files[..done].iter().for_each(|(path, _)| _ = fs::remove_file(path)))?;
     }
     Ok(all)
 }
@@ -126,7 +128,10 @@ impl Authority {
         // Only the certificate is cut out, so that the key stays behind wherever in the file it stands.
         let (begin, end) = ("-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----");
         let (body, _) = text.split_once(begin).and_then(|(_, rest)| rest.split_once(end)).ok_or(NOT_ONE)?;
-        Ok(Authority { issuer: Issuer::new(Authority::params(&name), key), certificate: format!("{begin}{body}{end}\n") })
+        Ok(Authority {
+            issuer: Issuer::new(Authority::params(&name), key),
+            certificate: format!("{begin}{body}{end}\n"),
+        })
     }
 
     /// A new credential, and the text of its file.
@@ -172,7 +177,9 @@ fn making(error: rcgen::Error) -> TrustError {
 
 fn random<const N: usize>() -> Result<[u8; N], TrustError> {
     let mut bytes = [0; N];
-    SystemRandom::new().fill(&mut bytes).map_err(|_| TrustError::Making("the system gives no random numbers".into()))?;
+    SystemRandom::new()
+        .fill(&mut bytes)
+        .map_err(|_| TrustError::Making("the system gives no random numbers".into()))?;
     Ok(bytes)
 }
 
