@@ -49,7 +49,10 @@ impl Alarm {
     /// If the process has no file descriptor to spare.
     pub fn new() -> io::Result<Alarm> {
         let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC)?;
-        Ok(Alarm { timer: AsyncFd::with_interest(timer, Interest::READABLE)?, due: None })
+        // SAFETY: an `OwnedFd` stays open and the same until it is dropped, and nothing here replaces it.
+        #[allow(unsafe_code)]
+        let timer = unsafe { AsyncFd::register_with_interest(timer, Interest::READABLE) }?;
+        Ok(Alarm { timer, due: None })
     }
 
     /// Sets when to ring, in place of any earlier setting, or `None` for never. A time in the past rings at once.
@@ -80,5 +83,66 @@ impl Alarm {
             }
         }
         std::future::pending().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use tokio::time::timeout;
+
+    use super::*;
+
+    const MS: Duration = Duration::from_millis(1);
+
+    async fn rings_within(alarm: &mut Alarm, wait: Duration) -> bool {
+        timeout(wait, alarm.ring()).await.is_ok()
+    }
+
+    #[test]
+    fn the_wall_clock_counts_from_the_unix_epoch() {
+        let system = || Time(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap();
+        let (before, wall, after) = (system(), now().wall, system());
+        assert!((before..=after).contains(&wall));
+    }
+
+    #[test]
+    fn another_threads_work_counts_for_the_process_only() {
+        let (thread, process) = (thread_cpu(), process_cpu());
+        std::thread::spawn(|| while thread_cpu() < 50 * MS {}).join().unwrap();
+        assert!(process_cpu() - process >= 50 * MS);
+        assert!(thread_cpu() - thread < 50 * MS);
+    }
+
+    #[tokio::test]
+    async fn an_alarm_rings_once_for_each_setting_and_never_early() {
+        let mut alarm = Alarm::new().unwrap();
+        let start = now().mono;
+        for due in [start + 5 * MS, start + 10 * MS, start, start, Mono(0)] {
+            alarm.set(Some(due));
+            assert!(rings_within(&mut alarm, 30_000 * MS).await);
+            assert!(now().mono >= due);
+        }
+        assert!(!rings_within(&mut alarm, 10 * MS).await);
+    }
+
+    #[tokio::test]
+    async fn a_new_setting_replaces_one_that_is_already_due() {
+        let mut alarm = Alarm::new().unwrap();
+        for later in [None, Some(Mono(u64::MAX))] {
+            alarm.set(Some(Mono(1)));
+            drop(alarm.timer.readable().await.unwrap());
+            alarm.set(later);
+            assert!(!rings_within(&mut alarm, 10 * MS).await);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_cancelled_wait_loses_no_ring() {
+        let mut alarm = Alarm::new().unwrap();
+        alarm.set(Some(now().mono + 20 * MS));
+        let waits = async { while !rings_within(&mut alarm, MS).await {} };
+        timeout(30_000 * MS, waits).await.unwrap();
     }
 }

@@ -112,3 +112,64 @@ fn walk(real: &mut PathBuf, path: &Path, links: &mut usize) -> io::Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    /// A tree with `data` and `secret`, and a permit to read and write the first.
+    fn tree() -> (tempfile::TempDir, Permit) {
+        let root = tempfile::tempdir().unwrap();
+        let data = root.path().join("data");
+        std::fs::create_dir(&data).unwrap();
+        std::fs::create_dir_all(root.path().join("secret/inner")).unwrap();
+        (root, Permit { min_interval: Duration::ZERO, read: vec![data.clone()], write: vec![data], stdio: false })
+    }
+
+    #[test]
+    fn a_path_is_judged_by_where_it_leads() {
+        let (root, permit) = tree();
+        let at = |path: &str| root.path().join(path);
+        for (link, target) in [
+            ("data/exit", "../secret/inner"),
+            ("data/dangling", "../secret/new"),
+            ("data/loop", "loop"),
+            ("in", "data"),
+        ] {
+            symlink(target, at(link)).unwrap();
+        }
+        let inside = ["data", "data/new/deep.csv", "data/new/../x", "in/x", "secret/../data/x"];
+        let outside = ["data2/x", "data/../secret", "data/exit/x", "data/exit/../x", "data/new/../exit/x"];
+        for path in inside.iter().chain(&outside).chain(&["data/dangling", "data/loop"]) {
+            assert_eq!(permit.check_read(&at(path)).is_ok(), inside.contains(path), "{path}");
+            assert_eq!(permit.check_write(&at(path), &at("out")).is_ok(), inside.contains(path), "{path}");
+        }
+        let through_link = Permit { read: vec![at("in")], ..permit };
+        assert_eq!(through_link.check_read(&at("data/x")), Ok(()));
+    }
+
+    #[test]
+    fn a_relative_output_starts_in_out_and_cannot_leave_it() {
+        let (root, permit) = tree();
+        let out = root.path().join("out");
+        assert_eq!(permit.check_write(Path::new("a/b.csv"), &out), Ok(()));
+        assert_eq!(permit.check_write(&out.join("b.csv"), &out), Ok(()));
+        assert!(permit.check_write(Path::new("../patrol.pem"), &out).unwrap_err().contains("--allow-write DIR"));
+        assert!(permit.check_read(&out.join("b.csv")).unwrap_err().contains("--allow-read DIR"));
+    }
+
+    #[test]
+    fn standard_streams_need_their_flag_and_the_null_device_needs_none() {
+        let (root, permit) = tree();
+        let both = |permit: &Permit, path: &str| {
+            [permit.check_read(Path::new(path)), permit.check_write(Path::new(path), root.path())]
+        };
+        assert!(both(&permit, "-").into_iter().all(|check| check.unwrap_err().contains("--allow-stdio")));
+        assert_eq!(both(&permit, "/dev/null"), [Ok(()), Ok(())]);
+        for path in ["-", "/etc/hostname", "../x"] {
+            assert_eq!(both(&Permit::anything(), path), [Ok(()), Ok(())]);
+        }
+    }
+}

@@ -21,6 +21,10 @@ static ALGORITHMS: WebPkiSupportedAlgorithms = WebPkiSupportedAlgorithms {
     mapping: &[(SignatureScheme::ED25519, &[webpki::ring::ED25519])],
 };
 
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but it is small and builds with a C compiler alone"
+)]
 fn provider() -> Arc<CryptoProvider> {
     // QUIC needs this suite for its first packets anyway, and it is the fastest on servers' processors.
     let cipher_suites = vec![ring::cipher_suite::TLS13_AES_128_GCM_SHA256];
