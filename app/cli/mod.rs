@@ -2,6 +2,7 @@
 
 mod check;
 mod credential;
+mod diagnostics;
 mod reference;
 mod sample;
 mod test;

@@ -1,13 +1,19 @@
 //! Graph files: reading, checking, placing, drawing and comparing them.
 
+mod cases;
 mod check;
 mod diagnostic;
+mod diff;
+mod draw;
 mod fingerprint;
 mod hosts;
 mod model;
 mod source;
 
+pub use cases::{Case, Mismatch, Outcome};
 pub use check::{BRIDGE, MAX_GRAPH_BYTES};
 pub use diagnostic::Diagnostic;
+pub use diff::{Action, Change, Diff, KeyChange, Part, diff};
+pub use draw::{dot, mermaid};
 pub use hosts::{HostSet, MAX_HOSTS, check_host_name, compress};
 pub use model::{Body, Bridge, Fingerprint, Graph, Producer, SpyDef, StoneDef, Stream, StreamId, Trigger, ZoomDef};

@@ -54,6 +54,12 @@ impl Graph {
         HostSet::parse(text, &self.groups)
     }
 
+    /// Some hosts as people know them: by the name of their group, if they are one.
+    pub fn describe(&self, hosts: &HostSet) -> String {
+        let group = self.groups.iter().find(|(_, group)| *group == hosts && hosts.listed() > 0);
+        group.map_or_else(|| hosts.to_string(), |(name, _)| name.clone())
+    }
+
     /// Whether to leave a spy out of what people see: the file does not have it, and nothing reads it.
     pub fn hides(&self, spy: &SpyDef) -> bool {
         let watched = self.zooms.iter().flat_map(|zoom| &zoom.trigger).any(|trigger| trigger.watch == spy.output);

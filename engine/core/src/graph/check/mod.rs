@@ -4,6 +4,7 @@
 //! records that may have any field, so one mistake gives one error.
 
 mod bridge;
+mod cases;
 mod order;
 mod placement;
 mod spies;
@@ -20,7 +21,7 @@ use indexmap::IndexMap;
 pub use bridge::BRIDGE;
 
 use super::source::{Section, Source};
-use super::{Diagnostic, Fingerprint, Graph, HostSet, Producer, Stream, StreamId};
+use super::{Case, Diagnostic, Fingerprint, Graph, HostSet, Producer, Stream, StreamId, hosts};
 use crate::Registry;
 use crate::stones::Windowing;
 
@@ -76,6 +77,11 @@ impl Graph {
     /// # Errors
     /// Everything that is wrong, in the file's order.
     pub fn parse(text: &str, registry: &Registry) -> Result<Graph, Vec<Diagnostic>> {
+        Graph::parse_with_cases(text, registry).map(|(graph, _)| graph)
+    }
+
+    /// Like [`parse`](Self::parse), which checks the `[[tests]]` too and then drops them.
+    pub fn parse_with_cases(text: &str, registry: &Registry) -> Result<(Graph, Vec<Case>), Vec<Diagnostic>> {
         if text.len() > MAX_GRAPH_BYTES {
             let message = format!("the graph file is larger than the limit of {MAX_GRAPH_BYTES} bytes");
             return Err(vec![Diagnostic::new(text, 0..0, &message, None)]);
@@ -92,17 +98,18 @@ impl Graph {
         };
         let (flows, ids, broken, declared) = Default::default();
         let mut checker = Checker { registry, graph, flows, ids, broken, declared };
-        checker.file(&source);
-        Ok(Graph { warnings: source.finish()?, ..checker.graph })
+        let mut cases = Vec::new();
+        if readable(&source.root()) {
+            checker.file(&source);
+            cases = checker.cases(&source);
+        }
+        Ok((Graph { warnings: source.finish()?, ..checker.graph }, cases))
     }
 }
 
 impl Checker<'_> {
     fn file(&mut self, source: &Source<'_>) {
         let root = source.root();
-        if !readable(&root) {
-            return;
-        }
         for (key, value) in root.keys.iter().filter(|(key, _)| !TOP_KEYS.contains(&key.as_str())) {
             let meant = match key.as_str() {
                 "spy" | "sources" => Some("spies"),
@@ -141,7 +148,7 @@ impl Checker<'_> {
             let groups = &self.graph.groups;
             let read = |text: &str| {
                 let later = |word: &str| word != name && nodes.has(word) && !groups.contains_key(word);
-                match HostSet::words(text).find(|(word, _)| later(word) && !["all", "ranger"].contains(word)) {
+                match hosts::items(text).find(|(word, _)| later(word) && !["all", "ranger"].contains(word)) {
                     Some((word, span)) => Err(Problem::new(format!("the group `{word}` is defined after this one"))
                         .help("move it up")
                         .span(span)),

@@ -71,11 +71,6 @@ impl HostSet {
             (!member).then(|| Problem::new(format!("unknown group `{word}`")).span(span).help(help))
         })
     }
-
-    /// The words of a list, each with its place.
-    pub(in crate::graph) fn words(text: &str) -> impl Iterator<Item = (&str, Range<usize>)> {
-        items(text)
-    }
 }
 
 fn group(word: &str, groups: &IndexMap<String, HostSet>) -> Option<HostSet> {
@@ -86,7 +81,8 @@ fn group(word: &str, groups: &IndexMap<String, HostSet>) -> Option<HostSet> {
     }
 }
 
-fn items(text: &str) -> impl Iterator<Item = (&str, Range<usize>)> {
+/// The items of a list, each with its place.
+pub(in crate::graph) fn items(text: &str) -> impl Iterator<Item = (&str, Range<usize>)> {
     let (mut inside, mut at) = (false, 0);
     let between = move |c: char| {
         inside = (inside || c == '[') && c != ']';

@@ -1,0 +1,91 @@
+//! Loads a graph file for a command, and shows what is wrong with it.
+
+use std::io::{Read, Write};
+use std::path::Path;
+
+use anyhow::Context;
+use cairn_core::Registry;
+use cairn_core::graph::{Case, Diagnostic, Graph, MAX_GRAPH_BYTES};
+use cairn_proto::text::{decode, printable};
+use miette::{GraphicalReportHandler, LabeledSpan, MietteDiagnostic, NamedSource, Report, Severity};
+
+/// A longer line is no help on a terminal, so its diagnostics give only their place.
+const MAX_SHOWN_LINE_BYTES: usize = 500;
+
+/// Reads and checks the graph file at `path`, where `-` is standard input. Warnings go to standard error.
+///
+/// It is `None` once the errors have been printed: on standard error, or with `json` on standard output.
+pub fn load(path: &Path, registry: &Registry, json: bool) -> anyhow::Result<Option<Graph>> {
+    Ok(load_with_cases(path, registry, json)?.map(|(graph, _)| graph))
+}
+
+/// Like [`load`], and keeps the file's `[[tests]]`.
+pub fn load_with_cases(path: &Path, registry: &Registry, json: bool) -> anyhow::Result<Option<(Graph, Vec<Case>)>> {
+    let name = name(path);
+    let text = read(path).with_context(|| format!("cannot read the graph file {name}"))?;
+    match Graph::parse_with_cases(&text, registry) {
+        Ok((graph, cases)) => {
+            write!(std::io::stderr(), "{}", render(&name, &text, &graph.warnings, Severity::Warning)?).ok();
+            return Ok(Some((graph, cases)));
+        }
+        // A reader that has gone must not turn a failure into a success, so errors in writing are dropped.
+        Err(errors) if json => {
+            writeln!(std::io::stdout(), "{}", serde_json::json!({ "ok": false, "errors": errors })).ok();
+        }
+        Err(errors) => {
+            let shown = render(&name, &text, &errors, Severity::Error)?;
+            writeln!(std::io::stderr(), "{shown}error: {name} did not pass its check").ok();
+        }
+    }
+    Ok(None)
+}
+
+/// What messages call the file.
+pub fn name(path: &Path) -> String {
+    if path == Path::new("-") { "<stdin>".into() } else { printable(&path.to_string_lossy()).into() }
+}
+
+/// Such as `1 spy` or `2 spies`.
+pub fn count(number: usize, one: &str, many: &str) -> String {
+    format!("{number} {}", if number == 1 { one } else { many })
+}
+
+fn read(path: &Path) -> anyhow::Result<String> {
+    let input: Box<dyn Read> =
+        if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
+    // UTF-16 takes twice the room, and a mark.
+    let most = 2 * MAX_GRAPH_BYTES + 2;
+    let mut bytes = Vec::new();
+    input.take(most as u64 + 1).read_to_end(&mut bytes)?;
+    anyhow::ensure!(bytes.len() <= most, "it is larger than the limit of {MAX_GRAPH_BYTES} bytes");
+    decode(&bytes).map_err(anyhow::Error::msg)
+}
+
+fn render(name: &str, text: &str, diagnostics: &[Diagnostic], severity: Severity) -> anyhow::Result<String> {
+    // Each stand-in has as many bytes as what it replaces, so that spans stay true.
+    let harmless = |(at, c): (usize, char)| match c {
+        '\n' | '\t' => c,
+        '\r' if text[at..].starts_with("\r\n") => c,
+        _ if c.is_ascii_control() => '?',
+        _ if c.is_control() => '¿',
+        _ => c,
+    };
+    let source = std::sync::Arc::new(NamedSource::new(name, text.char_indices().map(harmless).collect::<String>()));
+    let lines: Vec<&str> = text.split('\n').collect();
+    let handler = GraphicalReportHandler::new().with_wrap_lines(false);
+    let mut out = String::new();
+    for Diagnostic { span, line, column, message, help, .. } in diagnostics {
+        let mut shown = MietteDiagnostic::new(message).with_severity(severity);
+        shown.help = help.clone();
+        let mut near = lines.iter().take(line + 1).skip(line.saturating_sub(2));
+        if near.any(|line| line.len() > MAX_SHOWN_LINE_BYTES) {
+            shown.message = format!("{name}:{line}:{column}: {message}");
+        } else {
+            let first_line = text[span.clone()].lines().next().unwrap_or_default();
+            shown = shown.with_label(LabeledSpan::underline(span.start..span.start + first_line.len()));
+        }
+        handler.render_report(&mut out, Report::new(shown).with_source_code(source.clone()).as_ref())?;
+        out.push('\n');
+    }
+    Ok(out)
+}
