@@ -7,6 +7,7 @@ use cairn_proto::kind::{Problem, Shape};
 use indexmap::IndexMap;
 
 use super::{Diagnostic, HostSet};
+use crate::expr::Expr;
 use crate::{sink, stones};
 
 /// A checked graph file.
@@ -224,7 +225,7 @@ pub struct Trigger {
     /// The stream that it watches.
     pub watch: StreamId,
     /// What must be true of a record.
-    pub when: String,
+    pub when: Expr,
     /// How long it must stay true for one host and key.
     pub hold: Duration,
 }

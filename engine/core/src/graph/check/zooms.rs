@@ -8,6 +8,7 @@ use cairn_proto::units::Span;
 use super::Checker;
 use super::placement::only_for_merge;
 use super::spies::interval;
+use crate::expr::Expr;
 use crate::graph::fingerprint::{Canonical, unordered};
 use crate::graph::source::Section;
 use crate::graph::{HostSet, Trigger, ZoomDef};
@@ -51,12 +52,15 @@ impl Checker<'_> {
             section.require("when", &KEYS, "\"percent > 95\"");
         }
         let hold = section.get::<Span>("for").unwrap_or_default().0;
-        let when = section.get::<String>("when");
+        let when = section.get::<String>("when").and_then(|text| section.ok("when", Expr::parse(&text)));
         let name = section.get::<String>("watch")?;
         let watch = section.ok("watch", self.stream(&name))??;
         let (flow, when) = (&self.flows[watch.0], when?);
         if let Some(partial) = &flow.partial {
             section.error(only_for_merge(&name, partial, None).under("watch"));
+        } else if !flow.doubtful {
+            let problems = when.check_condition(self.graph.streams[watch.0].shapes.iter()).err().unwrap_or_default();
+            problems.into_iter().for_each(|problem| section.error(problem.under("when")));
         }
         Some(Trigger { watch, when, hold })
     }
