@@ -1,6 +1,7 @@
 //! A connection to a peer whose identity is proven.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use cairn_proto::text::printable;
@@ -13,12 +14,16 @@ use crate::trust::{self, Identity};
 /// A reason must fit in one packet.
 const MAX_REASON_BYTES: usize = 1000;
 
+/// quinn's own ids are memory addresses, which come again.
+static NEXT_ID: AtomicUsize = AtomicUsize::new(0);
+
 /// One QUIC connection. Clones share it, and it closes when they and all its streams are dropped.
 #[derive(Clone, Debug)]
 pub struct Connection(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
+    id: usize,
     quic: quinn::Connection,
     peer: Identity,
     local_ip: Option<IpAddr>,
@@ -38,7 +43,8 @@ impl Connection {
         let chain = quic.peer_identity().and_then(|chain| chain.downcast::<Vec<CertificateDer<'static>>>().ok());
         let peer = chain.and_then(|chain| trust::identity_in(chain.first()?).ok());
         let peer = peer.ok_or_else(|| TransportError::failed("the peer showed no credential"))?;
-        Ok(Connection(Arc::new(Shared { quic, peer, local_ip, first: Mutex::new(first), reason: OnceLock::new() })))
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Ok(Connection(Arc::new(Shared { id, quic, peer, local_ip, first: Mutex::new(first), reason: OnceLock::new() })))
     }
 
     /// Who the peer's certificate says it is.
@@ -56,9 +62,9 @@ impl Connection {
         self.0.local_ip
     }
 
-    /// Tells this connection from the others that the process still holds. A dropped one's number may come again.
+    /// A number that no other connection of this process has had.
     pub fn id(&self) -> usize {
-        self.0.quic.stable_id()
+        self.0.id
     }
 
     /// Opens a stream, waiting while too many are open. The peer learns of it with its first frame. Cancel-safe.

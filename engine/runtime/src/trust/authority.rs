@@ -95,7 +95,7 @@ impl Authority {
     fn generate() -> Result<(Authority, String), TrustError> {
         // A name of its own lets a peer tell another cluster's certificate from a forged one.
         let params = Authority::params(&format!("Cairn cluster {}", hex(&random::<8>()?)));
-        let key = KeyPair::generate_for(&PKCS_ED25519).map_err(making)?;
+        let key = new_key()?;
         let certificate = params.self_signed(&key).map_err(making)?.pem();
         let heading = "Cairn cluster authority. Whoever reads this file can issue any credential.";
         let text = format!("{heading}\n{}{certificate}", key.serialize_pem());
@@ -163,12 +163,19 @@ impl Authority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         params.extended_key_usages.extend(identity.role.serves().then_some(ExtendedKeyUsagePurpose::ServerAuth));
 
-        let key = KeyPair::generate_for(&PKCS_ED25519).map_err(making)?;
+        let key = new_key()?;
         let own = params.signed_by(&key, &self.issuer).map_err(making)?.pem();
         let issued = Issued { path, identity: identity.clone(), serial: hex(&serial), expires: Time(0) + end };
         let heading = format!("Cairn credential: {identity}, serial {}, until {}", issued.serial, issued.expires);
         Ok((issued, format!("{heading}\n{}{own}{}", key.serialize_pem(), self.certificate)))
     }
+}
+
+/// rcgen would write version 2 of PKCS #8, which OpenSSL 3.0 cannot read.
+fn new_key() -> Result<KeyPair, TrustError> {
+    /// The DER of a version 1 Ed25519 key, up to its 32 random bytes.
+    const HEADER: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
+    KeyPair::from_pkcs8_der_and_sign_algo(&[HEADER, &random::<32>()?].concat().into(), &PKCS_ED25519).map_err(making)
 }
 
 fn making(error: rcgen::Error) -> TrustError {

@@ -11,6 +11,7 @@ use super::*;
 #[tokio::test]
 async fn each_end_learns_the_others_role_and_name() {
     let cluster = Cluster::new();
+    let mut ids = std::collections::HashSet::new();
     for serving in [Role::Ranger, Role::Relay] {
         let credential = cluster.named(serving, "head");
         let server = listen(&credential);
@@ -18,6 +19,7 @@ async fn each_end_learns_the_others_role_and_name() {
             let client = cluster.named(role, &format!("to-{serving}"));
             let [near, far] = call(&client, &server).await.map(Result::unwrap);
             assert_eq!((near.peer(), far.peer()), (credential.identity(), client.identity()));
+            assert!(ids.insert(near.id()) && ids.insert(far.id()));
             assert_eq!(Some(near.remote()), server.local_addr());
             assert_eq!([near.local_ip(), far.local_ip()], [Some(ANY_PORT.ip()); 2]);
         }
