@@ -1,8 +1,8 @@
 //! Checks an expression before any record has come, by following every type that each part could have.
 
-use cairn_proto::Type;
 use cairn_proto::kind::{Problem, Problems, Shape};
 use cairn_proto::text::printable;
+use cairn_proto::{Field, Type};
 use indexmap::IndexSet;
 
 use super::func::Func;
@@ -15,7 +15,33 @@ const MAX_SUGGESTIONS: usize = 64;
 /// What a part of an expression may be. Never empty.
 type Possible = Vec<Typed>;
 
-pub(super) fn value(expr: &Expr, shapes: &[&Shape]) -> Result<Option<Type>, Problems> {
+/// What is known of the fields of one kind of record.
+pub(crate) trait Scope {
+    /// The fields whose types are known.
+    fn fields(&self) -> impl Iterator<Item = &Field>;
+
+    /// The type of the field of this name, if it is known.
+    fn type_of(&self, name: &str) -> Option<Type>;
+
+    /// Whether there may be a field of this name all the same.
+    fn may_have(&self, name: &str) -> bool;
+}
+
+impl Scope for Shape {
+    fn fields(&self) -> impl Iterator<Item = &Field> {
+        self.schema.fields().iter()
+    }
+
+    fn type_of(&self, name: &str) -> Option<Type> {
+        self.schema.position(name).map(|at| self.schema.fields()[at].ty)
+    }
+
+    fn may_have(&self, _: &str) -> bool {
+        self.open
+    }
+}
+
+pub(super) fn value(expr: &Expr, shapes: &[&impl Scope]) -> Result<Option<Type>, Problems> {
     let (possible, problems) = infer(expr, shapes);
     match possible[..] {
         _ if !problems.is_empty() => Err(problems),
@@ -24,7 +50,7 @@ pub(super) fn value(expr: &Expr, shapes: &[&Shape]) -> Result<Option<Type>, Prob
     }
 }
 
-pub(super) fn condition(expr: &Expr, shapes: &[&Shape]) -> Result<(), Problems> {
+pub(super) fn condition(expr: &Expr, shapes: &[&impl Scope]) -> Result<(), Problems> {
     let (possible, mut problems) = infer(expr, shapes);
     if !possible.iter().any(|typed| matches!(typed, Typed::Is(Type::Bool) | Typed::Null(None | Some(Type::Bool)))) {
         let help = match possible[..] {
@@ -38,7 +64,7 @@ pub(super) fn condition(expr: &Expr, shapes: &[&Shape]) -> Result<(), Problems> 
 }
 
 /// A part that is at fault may be anything, so that one mistake is one problem.
-fn infer(expr: &Expr, shapes: &[&Shape]) -> (Possible, Problems) {
+fn infer(expr: &Expr, shapes: &[&impl Scope]) -> (Possible, Problems) {
     let (mut stack, mut problems) = (Vec::<Possible>::new(), Problems::new());
     for node in expr.nodes.iter() {
         let possible = match &node.op {
@@ -68,19 +94,18 @@ fn distinct(types: impl Iterator<Item = Typed>) -> Option<Possible> {
     (!possible.is_empty()).then_some(possible)
 }
 
-fn field(name: &str, shapes: &[&Shape]) -> Option<Possible> {
+fn field(name: &str, shapes: &[&impl Scope]) -> Option<Possible> {
     let built_in = BUILT_IN.iter().find(|(known, _)| *known == name).map(|&(_, ty)| ty);
-    let in_shape = |shape: &&Shape| shape.schema.position(name).map(|at| shape.schema.fields()[at].ty).or(built_in);
-    distinct(shapes.iter().filter_map(in_shape).map(Typed::Is))
+    distinct(shapes.iter().filter_map(|shape| shape.type_of(name).or(built_in)).map(Typed::Is))
         .or_else(|| built_in.map(|ty| vec![Typed::Is(ty)]))
-        .or_else(|| shapes.iter().any(|shape| shape.open).then(anything))
+        .or_else(|| shapes.iter().any(|shape| shape.may_have(name)).then(anything))
 }
 
-fn unknown(name: &str, shapes: &[&Shape], earlier: usize) -> Problem {
+fn unknown(name: &str, shapes: &[&impl Scope], earlier: usize) -> Problem {
     if earlier >= MAX_SUGGESTIONS {
         return Problem::new(format!("unknown field `{}`", printable(name)));
     }
-    let fields = shapes.iter().flat_map(|shape| shape.schema.fields()).map(|field| field.name.as_str());
+    let fields = shapes.iter().flat_map(|shape| shape.fields()).map(|field| field.name.as_str());
     let known: IndexSet<&str> = fields.chain(BUILT_IN.map(|(name, _)| name)).collect();
     Problem::unknown("field", &printable(name), known)
 }
@@ -100,6 +125,8 @@ fn call(func: &Func, name: &str, operands: Vec<Possible>) -> Result<Possible, Pr
 
 fn describe(possible: &[Typed]) -> String {
     match possible {
+        // Most operations on a value of unknown type could give an array too, which is not worth saying.
+        [Typed::Is(ty), Typed::Is(Type::Array(item))] if *ty == Type::from(*item) => ty.to_string(),
         [_] | [_, _] => possible.iter().map(Typed::to_string).collect::<Vec<_>>().join(" or "),
         _ if possible.iter().filter_map(|typed| typed.ty()).all(|ty| Type::from(ty.scalar()).is_number()) => {
             "a number".into()

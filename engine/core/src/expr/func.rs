@@ -201,3 +201,16 @@ impl Func {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_has_an_example_of_every_function() {
+        let manual = include_str!("../../../../docs/expressions.md");
+        let examples: Vec<&str> = manual.lines().filter(|line| line.contains(" → ")).collect();
+        for function in super::FUNCTIONS {
+            let calls = |line: &&str| line.split(' ').any(|word| word.starts_with(&format!("{}(", function.name())));
+            assert!(examples.iter().any(calls), "no example of {}", function.usage);
+        }
+    }
+}

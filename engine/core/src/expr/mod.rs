@@ -37,6 +37,7 @@ use indexmap::IndexSet;
 
 pub(crate) use cache::Flaws;
 pub use cache::PerSchema;
+pub(crate) use check::Scope;
 pub(crate) use compile::Source;
 pub use condition::Condition;
 use func::Func;
@@ -115,6 +116,11 @@ impl Expr {
     /// Like [`check`](Self::check), for an expression that must be true or false.
     pub fn check_condition<'a>(&self, shapes: impl IntoIterator<Item = &'a Shape>) -> Result<(), Problems> {
         check::condition(self, &shapes.into_iter().collect::<Vec<_>>())
+    }
+
+    /// Like [`check`](Self::check), for fields that are not yet those of a schema.
+    pub(crate) fn check_in(&self, scopes: &[impl Scope]) -> Result<Option<Type>, Problems> {
+        check::value(self, &scopes.iter().collect::<Vec<_>>())
     }
 
     /// Compiles it for one schema. A missing field or a type clash gives null, and is among the program's flaws.

@@ -1,8 +1,11 @@
 //! The steps of a graph: the [`Stone`] trait, and one module for each built-in kind.
 
+mod filter;
 mod rate;
+mod split;
 mod state;
 mod stone;
+mod transform;
 
 pub use stone::{
     AnyStoneKind, Blueprint, Context, Input, Memory, Outline, Output, Port, Setup, Stone, StoneKind, Windowing, kind,
@@ -10,5 +13,5 @@ pub use stone::{
 
 /// Every built-in kind. A new stone takes a file and a line here.
 pub(crate) fn built_in() -> Vec<AnyStoneKind> {
-    vec![kind::<rate::Rate>()]
+    vec![kind::<filter::Filter>(), kind::<transform::Transform>(), kind::<split::Split>(), kind::<rate::Rate>()]
 }

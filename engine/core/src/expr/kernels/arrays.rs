@@ -72,7 +72,7 @@ fn reduced(how: Reduce, array: Array<'_>, item: Scalar, result: Scalar) -> Optio
 /// Makes a kernel on single values work item by item, giving arrays of `result`.
 ///
 /// The items of all rows are laid end to end, with a single value repeated beside them, so `inner` runs once for the
-/// batch. A row is null if one of its arrays is, or if they differ in length.
+/// batch. A row is null if one of its operands is, or if its arrays differ in length.
 pub(super) fn each(mut inner: Kernel, operands: &[Operand], result: Scalar) -> Kernel {
     let flat_operand = |(at, of): (usize, &Operand)| Operand { place: Place::Register(at), ty: of.ty.scalar().into() };
     let operands: Vec<Operand> = operands.iter().enumerate().map(flat_operand).collect();
@@ -99,6 +99,7 @@ pub(super) fn each(mut inner: Kernel, operands: &[Operand], result: Scalar) -> K
 
 /// Adds one row's items to `flat`, and gives their number.
 fn lay_out(args: &Args<'_>, row: usize, flat: &mut [Register]) -> Option<usize> {
+    args.iter().try_for_each(|arg| arg.get(row).map(drop))?;
     let arrays = args.iter().filter(|arg| matches!(arg.ty, Type::Array(_)));
     let length = arrays.map(|arg| Some(arg.array(row)?.slots.len())).reduce(|a, b| a.filter(|_| a == b))??;
     if flat.iter().any(|register| 8 * register.slots.len() + register.heap.bytes() >= MAX_HEAP_BYTES) {
