@@ -170,6 +170,8 @@ impl Compiler {
             }
             Func::Arith(_) if ty.scalar() == Scalar::F64 => 0..2,
             Func::Math(_) | Func::Round => 0..1,
+            // Converting first would turn a large `u64` into null, and so into the next value.
+            Func::Coalesce if ty == Type::I64 => 0..0,
             Func::Coalesce | Func::Concat | Func::List => 0..operands.len(),
             Func::If => 1..3,
             Func::Join => 0..1,

@@ -91,6 +91,8 @@ pub(super) enum Form {
     Plain(Func, RangeInclusive<usize>),
     /// Takes two or more, pair by pair. The second function, if any, serves a lone argument.
     Fold(Func, Option<Func>),
+    /// Takes two or more, pair by pair from the right.
+    Coalesce,
     /// Takes a string and a regular expression.
     Pattern(fn(Regex) -> Func),
 }
@@ -111,7 +113,7 @@ const fn fold(usage: &'static str, func: Func, alone: Option<Func>) -> Function 
 
 pub(super) static FUNCTIONS: &[Function] = &[
     plain("if(condition, a, b)", Func::If, 3),
-    fold("coalesce(a, b, ...)", Func::Coalesce, None),
+    Function { usage: "coalesce(a, b, ...)", form: Form::Coalesce },
     plain("is_null(x)", Func::IsNull, 1),
     plain("abs(number)", Func::Abs, 1),
     Function { usage: "round(number, digits)", form: Form::Plain(Func::Round, 1..=2) },

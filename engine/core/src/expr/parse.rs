@@ -346,6 +346,8 @@ impl<'a> Parser<'a> {
                 let whole = self.since(start);
                 self.nodes.last_mut().into_iter().for_each(|root| root.span = whole.clone());
             }
+            // From the right, so that a value which is present but does not fit is never taken for a missing one.
+            (Form::Coalesce, 2..) => (1..count).for_each(|_| self.apply(Func::Coalesce, name, 2, start)),
             (Form::Pattern(func), 2) => {
                 let pattern = self.pattern()?;
                 self.apply(func(pattern), name, 1, start);

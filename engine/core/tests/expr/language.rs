@@ -86,6 +86,8 @@ fn edges_give_the_exact_value_or_null() {
         ("uint('18446744073709551615')", "18446744073709551615"),
         ("float('inf')", "null"),
         ("busy > -1 and busy < 30.5 and busy in [30.0, -1]", "true"),
+        ("coalesce(18446744073709551615, -1)", "null"),
+        ("coalesce(18446744073709551615, -1, -2)", "null"),
         ("busy % 0", "null"),
         ("round(-0.2)", "0.0"),
         ("round(1234, -2)", "1200.0"),

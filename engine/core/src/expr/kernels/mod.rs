@@ -8,7 +8,7 @@ mod compare;
 mod numbers;
 mod text;
 
-use cairn_proto::Type;
+use cairn_proto::{Scalar, Type};
 pub(super) use compare::converts_exactly;
 pub(super) use numbers::{Update, interval, seconds, time};
 
@@ -38,6 +38,13 @@ pub(super) fn choose(func: &Func, operands: &[Operand], right: Option<Arg<'_>>, 
         Func::If => kernel(|args, out| {
             let [condition, yes, no] = args.first();
             out.fill(|row, heap| if condition.get(row) == Some(1) { &yes } else { &no }.import(row, heap));
+        }),
+        Func::Coalesce if result == Type::I64 => kernel(|args, out| {
+            let both = args.first::<2>();
+            out.fill(|row, _| {
+                let (from, slot) = both.iter().find_map(|arg| Some((arg.ty.scalar(), arg.get(row)?)))?;
+                numbers::convert(from, Scalar::I64, slot)
+            });
         }),
         Func::Coalesce => kernel(|args, out| {
             let [a, b] = args.first();
