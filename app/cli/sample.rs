@@ -1,11 +1,237 @@
-//! `cairn sample`.
+//! `cairn sample`: reads one spy and prints its records, with no daemon.
 
-/// Not built yet
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow, bail};
+use cairn_core::Registry;
+use cairn_core::stones::{Context, Input, Output, Setup, Stone};
+use cairn_proto::kind::{Problem, Problems};
+use cairn_proto::text::printable;
+use cairn_proto::units::Span;
+use cairn_proto::{Batch, Now, Stamp};
+use cairn_runtime::clock;
+use cairn_spies::{AnySpyKind, Blueprint, Outline, Pace, Sample};
+
+use crate::show::Printer;
+
+/// Read a spy here and now, with no daemon
+///
+/// Input that cannot be read is reported on standard error, the rest is printed, and the exit code is 1.
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The kind of spy, such as cpu, mem, net or disk
+    spy: String,
+    /// Read the proc/ in this directory. Several are snapshots, one interval apart
+    #[arg(long, value_name = "DIR")]
+    root: Vec<PathBuf>,
+    /// Print each counter's change per second, which takes one more sample
+    #[arg(long, conflicts_with = "info")]
+    rate: bool,
+    /// How many samples to print, or how many records of a file [default: one, each snapshot, or the whole file]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// The interval between samples [default: 1s]
+    #[arg(long, value_name = "DURATION")]
+    every: Option<Span>,
+    /// Print the capability records instead, such as the CPU's model
+    #[arg(long)]
+    info: bool,
+    /// Set one of the spy's keys, such as top=5 or path=data.csv
+    #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
+    set: Vec<(String, toml::Value)>,
+}
+
+/// A value is TOML if it can be, and otherwise text, so that the shell needs no second pair of quotes.
+fn assignment(text: &str) -> Result<(String, toml::Value), String> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    let typed = value.trim().parse().ok().filter(|value: &toml::Value| !value.is_datetime());
+    Ok((key.trim().into(), typed.unwrap_or_else(|| value.into())))
+}
 
 impl Args {
-    pub fn run(self, _: &super::Global, _: &cairn_core::Registry) -> anyhow::Result<std::process::ExitCode> {
-        anyhow::bail!("this command is not built yet")
+    pub fn run(self, global: &super::Global, registry: &Registry) -> anyhow::Result<ExitCode> {
+        let snapshots = Snapshots::of(&self.root)?;
+        let root = snapshots.as_ref().map(|snapshots| &snapshots.link).or(self.root.first());
+        let blueprint = match self.configure(registry, root) {
+            Ok(blueprint) => blueprint,
+            Err(problems) => {
+                problems.iter().for_each(|problem| eprintln!("error: {}", printable(&explain(problem))));
+                return Ok(ExitCode::from(2));
+            }
+        };
+        let rate = self.rate.then(|| rate_stone(registry, &self.spy, &blueprint.outline)).transpose()?;
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let mut report = Report { printer: Printer::new(global.json), rate, host: &host, printed: 0, rejected: 0 };
+        let ended = self.read(&blueprint, snapshots.as_ref(), &mut report);
+        if report.rejected > 0 {
+            let (count, were) = (report.rejected, if report.rejected == 1 { "piece was" } else { "pieces were" });
+            eprintln!("error: {count} {were} rejected from the input");
+        } else if report.printed == 0 && ended.is_ok() {
+            let why = if self.rate { "; a rate needs two samples of one thing, with no restart between" } else { "" };
+            eprintln!("no records{why}");
+        }
+        ended.map(|()| if report.rejected > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    }
+
+    fn configure(&self, registry: &Registry, root: Option<&PathBuf>) -> Result<Blueprint, Problems> {
+        let kinds = registry.spies();
+        let kind = kinds.iter().find(|kind| kind.about.name == self.spy);
+        let kind = kind.ok_or_else(|| Problem::unknown("spy", &self.spy, kinds.iter().map(|kind| kind.about.name)))?;
+        let (mut section, mut problems) = (toml::Table::new(), Problems::new());
+        for (key, value) in &self.set {
+            if AnySpyKind::COMMON_KEYS.contains(&key.as_str()) {
+                problems.push(Problem::new(format!("`{key}` is for graph files")).help("`--every` sets the interval"));
+            } else if section.insert(key.clone(), value.clone()).is_some() {
+                problems.push(Problem::new(format!("`{key}` is set twice")).help("write a list as [\"a\", \"b\"]"));
+            }
+        }
+        match root.map(|root| root.to_str()) {
+            None => {}
+            Some(_) if !kind.keys.contains(&"root") => {
+                problems.push(Problem::new(format!("the `{}` spy takes no `--root`", self.spy)));
+            }
+            Some(None) => problems.push(Problem::new("the path of `--root` is not UTF-8")),
+            Some(Some(root)) => drop(section.insert("root".into(), root.into())),
+        }
+        if self.root.len() > 1 && self.every.is_some_and(|every| every.0.is_zero()) {
+            problems.push(Problem::new("snapshots cannot be `0s` apart"));
+        }
+        let blueprint = kind.configure(&self.spy, &section, &mut problems);
+        if self.info && blueprint.as_ref().is_some_and(|blueprint| blueprint.outline.info.is_none()) {
+            problems.push(Problem::new(format!("the `{}` spy has no capability records", self.spy)));
+        }
+        blueprint.filter(|_| problems.is_empty()).ok_or(problems)
+    }
+
+    fn read(&self, blueprint: &Blueprint, snapshots: Option<&Snapshots>, report: &mut Report) -> anyhow::Result<()> {
+        let stream = blueprint.outline.pace == Pace::Stream;
+        let every = self.every.map_or(Duration::from_secs(1), |every| every.0);
+        let asked = self.count.map(|count| count.saturating_add(self.rate.into()));
+        let (samples, records) = match snapshots {
+            Some(snapshots) => (asked.unwrap_or(u64::MAX).min(snapshots.roots.len() as u64), u64::MAX),
+            None if stream => (u64::MAX, self.count.unwrap_or(u64::MAX)),
+            None => (asked.unwrap_or(1 + u64::from(self.rate)), u64::MAX),
+        };
+        snapshots.map(|snapshots| snapshots.choose(0)).transpose()?;
+        let mut spy = blueprint.build()?;
+        let mut due = clock::now();
+        for round in 0..samples {
+            let now = match snapshots {
+                Some(snapshots) => snapshots.choose(round).map(|()| due)?,
+                None if stream => clock::now(),
+                None => {
+                    std::thread::sleep(due.mono.since(clock::now().mono));
+                    clock::now()
+                }
+            };
+            // After a pause, such as Ctrl-Z, there is no burst to catch up.
+            due = if now.mono.since(due.mono) > every { now } else { due } + every;
+            let mut stamp = Stamp::event(now.wall, report.host);
+            if !stream {
+                (stamp.clock, stamp.interval) = (Some(now.mono), Some(every));
+            }
+            let mut sample = Sample::new(stamp);
+            let result = spy.sample(&mut sample);
+            let place = |text: &str| {
+                let text = snapshots.map_or_else(|| text.into(), |snapshots| snapshots.unlink(text, round));
+                printable(&text).into_owned()
+            };
+            sample.complaints.iter().for_each(|complaint| eprintln!("{}", place(complaint)));
+            report.rejected += sample.rejected;
+            report.print(if self.info { sample.info } else { sample.batches }, now, records)?;
+            result.map_err(|error| anyhow!(place(&error.to_string())))?;
+            if sample.ended || report.printed >= records {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn explain(problem: &Problem) -> String {
+    match problem.path.first().filter(|key| !problem.message.contains(&format!("`{key}`"))) {
+        Some(key) => format!("`{key}`: {problem}"),
+        None => problem.to_string().replace("add `", "add `--set ").replace(" = ...`", "=...`"),
+    }
+}
+
+fn rate_stone(registry: &Registry, spy: &str, outline: &Outline) -> anyhow::Result<Box<dyn Stone>> {
+    let kind = registry.stones().iter().find(|kind| kind.about.name == "rate").context("there is no `rate` stone")?;
+    let setup = Setup::new(spy, vec![Input::new(spy, vec![outline.shape.clone()])]);
+    let mut problems = Problems::new();
+    match kind.configure(&toml::Table::new(), setup, &mut problems) {
+        Some(blueprint) => Ok(blueprint.build()),
+        None => bail!("`--rate` does not apply: {}", problems.first().map_or("", |problem| &problem.message)),
+    }
+}
+
+/// The way from a sample to standard output.
+struct Report<'a> {
+    printer: Printer,
+    rate: Option<Box<dyn Stone>>,
+    host: &'a str,
+    printed: u64,
+    rejected: u64,
+}
+
+impl Report<'_> {
+    /// Prints until `limit` records have been printed in all.
+    fn print(&mut self, mut batches: Vec<Batch>, now: Now, limit: u64) -> std::io::Result<()> {
+        if let Some(rate) = &mut self.rate {
+            let mut output = Output::default();
+            for batch in batches.drain(..) {
+                rate.push(0, batch, &mut Context::new(now, self.host, &mut output));
+            }
+            output.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+            output.dropped.iter().for_each(|(count, why)| eprintln!("warning: no rate for {count} records: {why}"));
+            batches.extend(output.batches.into_iter().map(|(_, batch)| batch));
+        }
+        let mut out = BufWriter::new(std::io::stdout().lock());
+        for batch in batches {
+            let room = usize::try_from(limit - self.printed).unwrap_or(usize::MAX);
+            let batch = if batch.len() > room { batch.slice(0..room) } else { batch };
+            self.printer.print(&batch, &mut out)?;
+            self.printed += batch.len() as u64;
+        }
+        out.flush()
+    }
+}
+
+/// Several roots behind one link, so that one spy reads them all and keeps its state from each to the next.
+struct Snapshots<'a> {
+    roots: &'a [PathBuf],
+    link: PathBuf,
+    _dir: tempfile::TempDir,
+}
+
+impl Snapshots<'_> {
+    /// Checks the roots. One alone needs no link, and may be a live tree.
+    fn of(roots: &[PathBuf]) -> anyhow::Result<Option<Snapshots<'_>>> {
+        for root in roots {
+            std::fs::read_dir(root).with_context(|| format!("cannot read the directory {}", root.display()))?;
+        }
+        if roots.len() < 2 {
+            return Ok(None);
+        }
+        let dir = tempfile::tempdir().context("cannot make a temporary directory; set TMPDIR")?;
+        Ok(Some(Snapshots { roots, link: dir.path().join("root"), _dir: dir }))
+    }
+
+    fn root(&self, round: u64) -> &Path {
+        &self.roots[round as usize]
+    }
+
+    fn choose(&self, round: u64) -> anyhow::Result<()> {
+        let _absent_at_first = std::fs::remove_file(&self.link);
+        std::os::unix::fs::symlink(std::path::absolute(self.root(round))?, &self.link)
+            .with_context(|| format!("cannot make the link {}", self.link.display()))
+    }
+
+    /// `text` with the user's path in place of the link's.
+    fn unlink(&self, text: &str, round: u64) -> String {
+        text.replace(&*self.link.to_string_lossy(), self.root(round).to_string_lossy().trim_end_matches('/'))
     }
 }
