@@ -1,6 +1,7 @@
 //! Cairn, a stream-processing monitor for HPC and GPU clusters.
 
 mod cli;
+pub mod live;
 pub mod show;
 
 pub use cairn_core::Registry;

@@ -8,12 +8,12 @@ use std::time::Duration;
 use anyhow::{Context as _, anyhow, bail};
 use cairn_core::Registry;
 use cairn_core::stones::{Context, Input, Output, Setup, Stone};
-use cairn_proto::kind::{Problem, Problems};
+use cairn_proto::kind::{Problem, Problems, Shape};
 use cairn_proto::text::printable;
 use cairn_proto::units::Span;
-use cairn_proto::{Batch, Now, Stamp};
+use cairn_proto::{Batch, Now, Role, Stamp};
 use cairn_runtime::clock;
-use cairn_spies::{AnySpyKind, Blueprint, Outline, Pace, Sample};
+use cairn_spies::{AnySpyKind, Blueprint, Pace, Sample};
 
 use crate::show::Printer;
 
@@ -62,7 +62,10 @@ impl Args {
                 return Ok(ExitCode::from(2));
             }
         };
-        let rate = self.rate.then(|| rate_stone(registry, &self.spy, &blueprint.outline)).transpose()?;
+        // `rate` passes levels through, so for a spy that has nothing else it has no work.
+        let shape = &blueprint.outline.shape;
+        let counts = shape.open || shape.schema.fields().iter().any(|field| matches!(field.role, Role::Counter { .. }));
+        let rate = (self.rate && counts).then(|| rate_stone(registry, &self.spy, shape)).transpose()?;
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let mut report = Report { printer: Printer::new(global.json), rate, host: &host, printed: 0, rejected: 0 };
         let ended = self.read(&blueprint, snapshots.as_ref(), &mut report);
@@ -109,11 +112,12 @@ impl Args {
     fn read(&self, blueprint: &Blueprint, snapshots: Option<&Snapshots>, report: &mut Report) -> anyhow::Result<()> {
         let stream = blueprint.outline.pace == Pace::Stream;
         let every = self.every.map_or(Duration::from_secs(1), |every| every.0);
-        let asked = self.count.map(|count| count.saturating_add(self.rate.into()));
+        let baseline = u64::from(report.rate.is_some());
+        let asked = self.count.map(|count| count.saturating_add(baseline));
         let (samples, records) = match snapshots {
             Some(snapshots) => (asked.unwrap_or(u64::MAX).min(snapshots.roots.len() as u64), u64::MAX),
             None if stream => (u64::MAX, self.count.unwrap_or(u64::MAX)),
-            None => (asked.unwrap_or(1 + u64::from(self.rate)), u64::MAX),
+            None => (asked.unwrap_or(1 + baseline), u64::MAX),
         };
         snapshots.map(|snapshots| snapshots.choose(0)).transpose()?;
         let mut spy = blueprint.build()?;
@@ -158,9 +162,9 @@ fn explain(problem: &Problem) -> String {
     }
 }
 
-fn rate_stone(registry: &Registry, spy: &str, outline: &Outline) -> anyhow::Result<Box<dyn Stone>> {
+fn rate_stone(registry: &Registry, spy: &str, shape: &Shape) -> anyhow::Result<Box<dyn Stone>> {
     let kind = registry.stones().iter().find(|kind| kind.about.name == "rate").context("there is no `rate` stone")?;
-    let setup = Setup::new(spy, vec![Input::new(spy, vec![outline.shape.clone()])]);
+    let setup = Setup::new(spy, vec![Input::new(spy, vec![shape.clone()])]);
     let mut problems = Problems::new();
     match kind.configure(&toml::Table::new(), setup, &mut problems) {
         Some(blueprint) => Ok(blueprint.build()),
