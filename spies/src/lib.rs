@@ -28,6 +28,7 @@ pub fn built_in() -> Vec<AnySpyKind> {
         kind::<disk::Disk>(),
         kind::<load::Load>(),
         kind::<procs::Procs>(),
+        kind::<file::FileSpy>(),
         kind::<sequence::Sequence>(),
     ]
 }
