@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use cairn_proto::{Batch, Value};
+use cairn_proto::{Batch, Scalar, Type, Value};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +51,55 @@ impl<'a> From<Value<'a>> for Cell<'a> {
             Value::Array(items) => Cell::Many(items.into_iter().map(Atom::from).collect()),
             value => Cell::One(value.into()),
         }
+    }
+}
+
+impl Atom<'_> {
+    /// An integer beyond 64 bits is null.
+    pub fn value(&self) -> Value<'_> {
+        match *self {
+            Atom::Null => Value::Null,
+            Atom::Bool(truth) => Value::Bool(truth),
+            Atom::Int(n) => i64::try_from(n).map_or_else(|_| u64::try_from(n).ok().into(), Value::I64),
+            Atom::Float(bits) => Value::F64(f64::from_bits(bits)),
+            Atom::Str(ref text) => text.as_ref().into(),
+        }
+    }
+
+    /// Whether a field of this type holds it exactly.
+    fn fits(&self, scalar: Scalar) -> bool {
+        match (self, scalar) {
+            (&Atom::Int(n), Scalar::I64) => i64::try_from(n).is_ok(),
+            (&Atom::Int(n), Scalar::U64) => u64::try_from(n).is_ok(),
+            (&Atom::Int(n), Scalar::F64) => n.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS,
+            (Atom::Null, _) | (Atom::Bool(_), Scalar::Bool) => true,
+            (Atom::Float(_), Scalar::F64) | (Atom::Str(_), Scalar::Str) => true,
+            _ => false,
+        }
+    }
+}
+
+impl Cell<'_> {
+    pub const NULL: Cell<'static> = Cell::One(Atom::Null);
+
+    pub fn value(&self) -> Value<'_> {
+        match self {
+            Cell::One(atom) => atom.value(),
+            Cell::Many(atoms) => Value::Array(atoms.iter().map(Atom::value).collect()),
+        }
+    }
+
+    /// The type of a field that holds it: `usual` if that can.
+    pub fn type_or(&self, usual: Option<Type>) -> Type {
+        let (atoms, array) = match self {
+            Cell::One(Atom::Null) => return usual.unwrap_or(Type::F64),
+            Cell::One(atom) => (std::slice::from_ref(atom), false),
+            Cell::Many(atoms) => (&atoms[..], true),
+        };
+        let others = [Scalar::I64, Scalar::U64, Scalar::F64, Scalar::Str, Scalar::Bool];
+        let mut scalars = usual.map(Type::scalar).into_iter().chain(others);
+        let scalar = scalars.find(|&scalar| atoms.iter().all(|atom| atom.fits(scalar))).unwrap_or(Scalar::F64);
+        if array { Type::Array(scalar) } else { scalar.into() }
     }
 }
 
@@ -110,5 +159,9 @@ impl Warned {
             self.0.insert(message.into());
             cx.warn(cairn_proto::text::printable(message));
         }
+    }
+
+    pub fn each(&mut self, messages: impl IntoIterator<Item = String>, cx: &mut Context<'_>) {
+        messages.into_iter().for_each(|message| self.once(&message, cx));
     }
 }
