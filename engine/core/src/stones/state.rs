@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use cairn_proto::{Batch, Scalar, Type, Value};
+use cairn_proto::codec::{Decoder, Encoder};
+use cairn_proto::{Batch, MAX_SLOTS, Scalar, Type, Value, wire};
+use prost::Message;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -144,6 +146,33 @@ pub(super) fn load<T: DeserializeOwned>(version: u8, bytes: &[u8]) -> Result<T, 
 /// The error for saved state that makes no sense.
 pub(super) fn damaged(why: impl std::fmt::Display) -> String {
     format!("the saved state is damaged: {why}")
+}
+
+/// Batches in saved state. Each is coded against the one before, so they must be unpacked in order.
+#[derive(Default)]
+pub(super) struct Packer(Encoder, Decoder);
+
+impl Packer {
+    /// The most memory that a batch to pack may take.
+    pub const MAX_BYTES: usize = MAX_SLOTS;
+
+    pub fn pack(&mut self, batch: &Batch) -> Vec<u8> {
+        self.0.encode(batch).encode_to_vec()
+    }
+
+    pub fn unpack(&mut self, bytes: &[u8]) -> Result<Batch, String> {
+        let batch = self.1.decode(vec![wire::Batch::decode(bytes).map_err(damaged)?]).map_err(damaged)?.pop();
+        batch.filter(|batch| !batch.is_empty()).ok_or_else(|| damaged("a batch is empty"))
+    }
+}
+
+/// The name for a field of `stream` beside others: its own, or if that is `taken`, `STREAM_NAME`.
+pub(super) fn free_name(stream: &str, name: &str, taken: impl Fn(&str) -> bool) -> String {
+    let mut name = name.to_owned();
+    while taken(&name) {
+        name = format!("{}_{name}", stream.replace(|c: char| !c.is_alphanumeric(), "_"));
+    }
+    name
 }
 
 /// The warnings that a stone has given, so that it gives each once.

@@ -11,6 +11,7 @@ use self::baselines::{Baselines, Layout, Pairs};
 use self::change::Tracked;
 use super::state::Warned;
 use super::{Context, Memory, Outline, Setup, Stone, StoneKind};
+use crate::expr::PerSchema;
 
 pub(super) struct Rate;
 
@@ -96,7 +97,7 @@ impl StoneKind for Rate {
         Box::new(Running {
             config: config.clone(),
             name: setup.name.clone(),
-            plans: Default::default(),
+            plans: PerSchema::default(),
             baselines: Baselines::default(),
             pairs: Pairs::default(),
             warned: Warned::default(),
@@ -194,7 +195,7 @@ fn widen(parts: &mut Parts, columns: usize) {
 struct Running {
     config: Config,
     name: String,
-    plans: std::collections::BTreeMap<cairn_proto::SchemaId, Result<Plan, SchemaError>>,
+    plans: PerSchema<Result<Plan, SchemaError>>,
     baselines: Baselines,
     pairs: Pairs,
     warned: Warned,
@@ -202,21 +203,14 @@ struct Running {
 
 impl Stone for Running {
     fn push(&mut self, _input: usize, batch: Batch, cx: &mut Context<'_>) {
-        if self.plans.len() > 1024 {
-            self.plans.clear();
-        }
-        let plan = match self
-            .plans
-            .entry(batch.schema().id())
-            .or_insert_with(|| Plan::new(&self.config, &self.name, batch.schema(), true))
-        {
+        let plan = match self.plans.get(batch.schema(), |schema| Plan::new(&self.config, &self.name, schema, true)) {
             Ok(plan) => plan,
             Err(error) => {
                 self.warned.once(&error.to_string(), cx);
                 return cx.dropped(batch.len() as u64, "its rates do not fit a schema");
             }
         };
-        plan.flaws.drain(..).for_each(|flaw| self.warned.once(&flaw, cx));
+        self.warned.each(plan.flaws.drain(..), cx);
 
         let pairs = &mut self.pairs;
         self.baselines.exchange(&batch, plan, pairs, cx);

@@ -197,7 +197,7 @@ impl<R> Running<R> {
 impl<R: Reader> Stone for Running<R> {
     fn push(&mut self, _input: usize, batch: Batch, cx: &mut Context<'_>) {
         let (spec, mut flaws) = (self.timeline.spec.clone(), Vec::new());
-        let reader = self.readers.get(batch.schema(), || R::bind(&spec, batch.schema(), &mut flaws));
+        let reader = self.readers.get(batch.schema(), |schema| R::bind(&spec, schema, &mut flaws));
         self.timeline.rows.warned.each(flaws, cx);
         reader.read(&batch, &spec, &mut self.timeline, cx);
         self.timeline.settle(cx);
