@@ -59,7 +59,8 @@ impl StoneKind for Alert {
     };
 
     fn check(config: &Config, setup: &Setup) -> Result<Outline, Problems> {
-        let when = Expr::parse(&config.when).map_err(Problems::from).and_then(|when| when.check_condition(setup.shapes()));
+        let when =
+            Expr::parse(&config.when).map_err(Problems::from).and_then(|when| when.check_condition(setup.shapes()));
         let mut problems: Problems = when.err().into_iter().flatten().map(|problem| problem.under("when")).collect();
         problems.extend(Grouping::check(config.by.as_deref(), setup));
         let mut shapes: Vec<_> = setup.shapes().cloned().collect();
@@ -191,7 +192,8 @@ impl Stone for Running {
             let Stamp { time, host, clock, interval } = record.stamp();
             // The clocks of two hosts do not compare, and their records have no order.
             let clock = clock.filter(|_| self.grouping.host);
-            let fresh = Episode { since: time, held: Duration::ZERO, last: (time, clock), firing: false, used: cx.now.mono };
+            let fresh =
+                Episode { since: time, held: Duration::ZERO, last: (time, clock), firing: false, used: cx.now.mono };
             let room = self.episodes.len() < MAX_GROUPS;
             let episode = match self.episodes.get_mut(&key[..]) {
                 Some(episode) => episode,
@@ -203,10 +205,19 @@ impl Stone for Running {
                 }
             };
             match episode.step(time, clock) {
-                Some(step) if !episode.firing && interval.is_some_and(|interval| step > self.hold.max(3 * interval)) => {
+                Some(step)
+                    if !episode.firing && interval.is_some_and(|interval| step > self.hold.max(3 * interval)) =>
+                {
                     *episode = fresh;
                 }
-                Some(step) => *episode = Episode { since: episode.since, held: episode.held.saturating_add(step), firing: episode.firing, ..fresh },
+                Some(step) => {
+                    *episode = Episode {
+                        since: episode.since,
+                        held: episode.held.saturating_add(step),
+                        firing: episode.firing,
+                        ..fresh
+                    }
+                }
                 None if self.grouping.host => {
                     stale += 1;
                     continue;

@@ -161,7 +161,9 @@ impl Pairing {
     /// Stops waiting for the record that `pick` gives, for as long as it gives one.
     fn give_up(&mut self, pick: impl Fn(&Pairing) -> Option<Ticket>, cx: &mut Context<'_>) {
         while let Some(ticket) = pick(self) {
-            let Some(at) = self.waiting.get(&ticket).and_then(|first| self.groups.get_index_of(&first.key)) else { break };
+            let Some(at) = self.waiting.get(&ticket).and_then(|first| self.groups.get_index_of(&first.key)) else {
+                break;
+            };
             self.emit_until(at, Some(ticket.0), cx);
         }
     }
@@ -182,7 +184,9 @@ impl Pairing {
             let (older, &mut cut, _) = times.select_nth_unstable(excess);
             let mut ties = older.iter().filter(|&&time| time == cut).count();
             for history in self.groups.values_mut().flat_map(|group| &mut group.others) {
-                while let Some(known) = history.records.pop_front_if(|known| known.time < cut || (known.time == cut && ties > 0)) {
+                while let Some(known) =
+                    history.records.pop_front_if(|known| known.time < cut || (known.time == cut && ties > 0))
+                {
                     ties -= usize::from(known.time == cut);
                 }
             }
@@ -237,7 +241,8 @@ impl Stone for Pairing {
 
     fn save(&self) -> Option<Vec<u8>> {
         let histories = self.groups.values().flat_map(|group| (1..).zip(&group.others));
-        let known = histories.flat_map(|(input, history)| history.records.iter().map(move |known| (input, &known.record)));
+        let known =
+            histories.flat_map(|(input, history)| history.records.iter().map(move |known| (input, &known.record)));
         let waiting = self.timers.iter().filter_map(|(&number, &(_, time))| self.waiting.get(&(time, number)));
         let mut packer = Packer::default();
         let records = known.chain(waiting.map(|first| (0, &first.record)));

@@ -27,7 +27,8 @@ pub(super) struct Rows {
 impl Rows {
     pub fn new(setup: &Setup, by: &[String]) -> Rows {
         let others = setup.inputs.iter().skip(1).map(|input| (input.stream.clone(), Table::default())).collect();
-        let mut rows = Rows { name: setup.name.clone(), by: by.into(), others, layouts: Table::default(), builder: None };
+        let mut rows =
+            Rows { name: setup.name.clone(), by: by.into(), others, layouts: Table::default(), builder: None };
         for (other, input) in setup.inputs.iter().skip(1).enumerate() {
             input.shapes.iter().for_each(|shape| rows.learn(other, &shape.schema));
         }

@@ -81,8 +81,8 @@ struct Partials {
 impl Reader for Partials {
     fn bind(spec: &Spec, schema: &Schema, _flaws: &mut Vec<String>) -> Partials {
         let keyer = spec.grouping.bind(schema);
-        let [hosts, state] =
-            PARTIAL.map(|(name, ty)| schema.position(name).filter(|&at| schema.fields()[at].ty == ty).map(column::field));
+        let [hosts, state] = PARTIAL
+            .map(|(name, ty)| schema.position(name).filter(|&at| schema.fields()[at].ty == ty).map(column::field));
         Partials { columns: hosts.zip(state).filter(|_| keyer.flaws.is_empty()), keyer, key: Vec::new() }
     }
 

@@ -175,7 +175,12 @@ impl Reader for Records {
                 for row in run.clone() {
                     let Some(slot) = values.column.get(row) else { continue };
                     let value: Value<'_> = values.heap.value(values.ty, slot);
-                    measure.function.add(tally, value, time(row), if intervals[row] == 0 { SECOND } else { intervals[row] });
+                    measure.function.add(
+                        tally,
+                        value,
+                        time(row),
+                        if intervals[row] == 0 { SECOND } else { intervals[row] },
+                    );
                 }
             }
             start = run.end;

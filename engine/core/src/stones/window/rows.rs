@@ -152,7 +152,8 @@ impl Rows {
 
 fn end_partial(row: &mut Row<'_>, group: &Group, hosts: &Set<Box<str>>) {
     // In order, the same hosts make the same text in each pane, and the codec does not send it again.
-    let mut names: Vec<&str> = group.hosts.iter().filter_map(|host| hosts.get_index(host)).map(|name| &**name).collect();
+    let mut names: Vec<&str> =
+        group.hosts.iter().filter_map(|host| hosts.get_index(host)).map(|name| &**name).collect();
     names.sort_unstable();
     row.push(names).push(pack(&group.tallies));
 }

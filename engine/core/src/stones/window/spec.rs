@@ -18,7 +18,8 @@ const MAX_PANES: u128 = 3600;
 /// The most bounds of a histogram.
 const MAX_BOUNDS: usize = 1024;
 
-const FUNCTIONS: [&str; 10] = ["count", "sum", "min", "max", "mean", "stddev", "quantile", "histogram", "first", "last"];
+const FUNCTIONS: [&str; 10] =
+    ["count", "sum", "min", "max", "mean", "stddev", "quantile", "histogram", "first", "last"];
 
 /// The fields that follow the aggregates in a final row.
 const FINAL: [(&str, Type); 4] =
@@ -43,7 +44,9 @@ impl Grid {
         let mut problems = Problems::new();
         for (key, span) in [("size", Some(size)), ("slide", slide)] {
             if span.is_some_and(|span| span.0.is_zero() || !span.0.subsec_nanos().is_multiple_of(1_000_000)) {
-                problems.push(Problem::new(format!("`{key}` must be a whole number of milliseconds above zero")).under(key));
+                problems.push(
+                    Problem::new(format!("`{key}` must be a whole number of milliseconds above zero")).under(key),
+                );
             }
         }
         if !problems.is_empty() {
@@ -197,7 +200,8 @@ impl Spec {
 
     /// The schema of rows grouped by `keys`. `types` are those of the keys and then of the aggregates.
     pub fn schema(&self, setup: &Setup, keys: &[String], types: &[Type]) -> Result<Schema, SchemaError> {
-        let mut fields: Vec<_> = keys.iter().zip(types).map(|(key, &ty)| Field::key(key, ty).unit(self.unit(key))).collect();
+        let mut fields: Vec<_> =
+            keys.iter().zip(types).map(|(key, &ty)| Field::key(key, ty).unit(self.unit(key))).collect();
         let aggregates = self.aggregates.iter().zip(&types[keys.len()..]).filter(|_| !setup.partial);
         fields.extend(aggregates.map(|(aggregate, &ty)| Field::gauge(&aggregate.name, ty).unit(&aggregate.unit)));
         let rest = if setup.partial { &PARTIAL[..] } else { &FINAL };
@@ -257,7 +261,10 @@ fn function(name: &str, arguments: &[Expr]) -> Result<Function, Problem> {
         ("histogram", count) => {
             let fit = |bounds: &Vec<f64>| (1..=MAX_BOUNDS).contains(&bounds.len()) && bounds.is_sorted_by(|a, b| a < b);
             let bounds = (count >= 2).then(constants).flatten().filter(fit);
-            (bounds.map(Function::Histogram), "a value and up to 1024 rising bounds, as in `histogram(x, [1, 10, 100])`")
+            (
+                bounds.map(Function::Histogram),
+                "a value and up to 1024 rising bounds, as in `histogram(x, [1, 10, 100])`",
+            )
         }
         _ if FUNCTIONS.contains(&name) => (None, "one value"),
         ("avg" | "average", _) => return Err(Problem::unknown("aggregate", name, []).help("write `mean`")),
