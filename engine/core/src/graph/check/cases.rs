@@ -134,7 +134,9 @@ impl Checker<'_> {
         name: &str,
         value: &'s toml::Value,
     ) -> Result<Option<Listed<'s>>, Problem> {
-        let Some(stream) = self.stream(name)?.filter(|stream| !self.flows[stream.0].doubtful) else { return Ok(None) };
+        let Some(stream) = self.stream(name, None)?.filter(|stream| !self.flows[stream.0].doubtful) else {
+            return Ok(None);
+        };
         if let Some(partial) = &self.flows[stream.0].partial {
             return Err(only_for_merge(name, partial, None));
         }

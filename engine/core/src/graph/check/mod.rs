@@ -204,7 +204,8 @@ impl Checker<'_> {
     }
 
     /// The stream of this name, or `None` if it would come from a section that has been reported.
-    fn stream(&self, name: &str) -> Result<Option<StreamId>, Problem> {
+    /// The stone `reader`, if there is one, is never suggested as its own input.
+    fn stream(&self, name: &str, reader: Option<&str>) -> Result<Option<StreamId>, Problem> {
         match self.ids.get(name) {
             Some(&id) => Ok(Some(id)),
             None if self.broken.contains(producer(name)) || self.broken.contains(name) => Ok(None),
@@ -214,7 +215,7 @@ impl Checker<'_> {
                     let done: HashSet<&str> = self.graph.stones.iter().map(|stone| stone.name.as_str()).collect();
                     let later = self.declared.iter().map(String::as_str).filter(|name| !done.contains(name));
                     let streams = self.graph.streams.iter().map(|stream| stream.name.as_str());
-                    Problem::unknown("stream", name, streams.chain(later))
+                    Problem::unknown("stream", name, streams.chain(later.filter(|&name| Some(name) != reader)))
                 }
             }),
         }

@@ -150,7 +150,8 @@ impl Checker<'_> {
         let input = |(at, &name): (usize, &&str)| {
             let twice =
                 || Problem::new(format!("`{name}` is listed twice")).help("each record would count twice; remove one");
-            let stream = if seen.insert(name.to_owned()) { self.stream(name) } else { Err(twice()) };
+            let stream =
+                if seen.insert(name.to_owned()) { self.stream(name, Some(draft.section.name())) } else { Err(twice()) };
             draft.section.ok("from", stream.map_err(|problem| problem.under(at))).flatten()
         };
         draft.from.iter().enumerate().map(input).collect()

@@ -54,7 +54,7 @@ impl Checker<'_> {
         let hold = section.get::<Span>("for").unwrap_or_default().0;
         let when = section.get::<String>("when").and_then(|text| section.ok("when", Expr::parse(&text)));
         let name = section.get::<String>("watch")?;
-        let watch = section.ok("watch", self.stream(&name))??;
+        let watch = section.ok("watch", self.stream(&name, None))??;
         let (flow, when) = (&self.flows[watch.0], when?);
         if let Some(partial) = &flow.partial {
             section.error(only_for_merge(&name, partial, None).under("watch"));
