@@ -153,8 +153,10 @@ pub(crate) fn quantity(number: f64, unit: &str) -> String {
             _ => format!("{} {unit}", plain(number)),
         };
     };
+    // Small sizes, such as an MTU of 1500, are known by their exact value.
+    let exact = unit == "bytes" && number.abs() < 10_000.0;
     let (mut scaled, mut at) = (number, 0);
-    while at + 1 < steps.len() && scaled.abs() >= steps[at].1 {
+    while !exact && at + 1 < steps.len() && scaled.abs() >= steps[at].1 {
         scaled /= steps[at].1;
         at += 1;
     }
@@ -197,9 +199,9 @@ mod tests {
     #[test]
     fn a_table_goes_on_under_one_heading_with_nulls_and_escapes_plain_to_see() {
         assert_eq!(
-            printed(false, &[disks(&[("磁盘", Some(1536)), ("a\nb", None)]), disks(&[("sdb", Some(0))])]),
+            printed(false, &[disks(&[("磁盘", Some(1536 << 10)), ("a\nb", None)]), disks(&[("sdb", Some(0))])]),
             "time                      host  device     size\n\
-             1970-01-01T00:00:01.500Z  cn1   磁盘    1.5 KiB\n\
+             1970-01-01T00:00:01.500Z  cn1   磁盘    1.5 MiB\n\
              1970-01-01T00:00:01.500Z  cn1   a\\nb          -\n\
              1970-01-01T00:00:01.500Z  cn1   sdb         0 B\n"
         );
@@ -225,6 +227,7 @@ mod tests {
     fn quantities_are_scaled_and_a_small_one_never_reads_as_zero() {
         for (number, unit, text) in [
             (3.0 * 1024.0 * 1024.0, "bytes/s", "3.0 MiB/s"),
+            (1500.0, "bytes", "1500 B"),
             (-2048.0, "KiB", "-2.0 MiB"),
             (5_400_000.0, "ms", "1.5 h"),
             (1990.0, "ms/s", "1990 ms/s"),

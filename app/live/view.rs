@@ -155,18 +155,20 @@ impl Table {
     }
 
     fn draw(&self, look: Look, rows: usize) -> Vec<Line> {
+        let width = look.width.saturating_sub(4 * CELL).clamp(12, 26);
         let line = |inks: [Ink; 2], name: &str, cells: [&str; 4]| {
-            let line = Line::new(look).name(inks[0], name, look.width.saturating_sub(4 * CELL).clamp(12, 26));
+            let line = Line::new(look).name(inks[0], name, width);
             cells.iter().fold(line, |line, cell| line.put(inks[1], &format!("{cell:>CELL$}")))
         };
         if self.height(rows) == 0 {
             return Vec::new();
         }
-        let cut = self.complete && rows < self.rows.len();
-        let title = if cut { format!("{} ({rows} of {})", self.title, self.rows.len()) } else { self.title.into() };
+        let counted = format!("{} ({rows} of {})", self.title, self.rows.len());
+        let cut = self.complete && rows < self.rows.len() && counted.len() <= width;
+        let title = if cut { &counted } else { self.title };
         let body = self.rows.iter().take(rows);
         let body = body.map(|(name, cells)| line([Ink::Plain; 2], name, cells.each_ref().map(String::as_str)));
-        [Line::new(look), line([Ink::Title, Ink::Faint], &title, self.headings)].into_iter().chain(body).collect()
+        [Line::new(look), line([Ink::Title, Ink::Faint], title, self.headings)].into_iter().chain(body).collect()
     }
 }
 

@@ -45,7 +45,8 @@ impl SpyKind for Cpu {
         name: "cpu",
         text: "The time of all CPUs together, and the scheduler's counts. It reads `/proc/stat`, whose times move in \
                steps of 10 ms, so a short interval gives coarse rates. The kernel's times can step back a little; \
-               they are then held level, and fall only if the step is over three seconds. `NAME.info` has the \
+               they are then held level, and fall only if the step is over three seconds. Some kernels make \
+               `idle` jump when a CPU comes back on line, which bends that one rate. `NAME.info` has the \
                processor's model and counts, at the start and when CPUs go on or off line.",
         keys: &[Root::KEY],
     };

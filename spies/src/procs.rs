@@ -25,7 +25,7 @@ const FILE_BYTES: usize = 4096;
 const FIELDS: &[Spec] = &[
     Spec::key("pid", Type::U64, "The process id."),
     Spec::key("start_time", Type::U64, "When it started, in ms after boot. It tells apart two uses of one `pid`."),
-    Spec::text("name", "The program's name, cut by the kernel to 15 bytes. A byte that is not UTF-8 reads `\\xNN`."),
+    Spec::text("name", "The program's name, which the kernel cuts short. A byte that is not UTF-8 reads `\\xNN`."),
     Spec::gauge("uid", "", "The real user id."),
     Spec::gauge("ppid", "", "The parent's process id."),
     Spec::text("state", "The kernel's letter: `R` running, `S` sleeping, `D` waiting for I/O, `Z` ended, and others."),
@@ -38,7 +38,12 @@ const FIELDS: &[Spec] = &[
     Spec::counter("system_time", "ms", "CPU time in the kernel."),
     Spec::counter("minor_faults", "", "Page faults that needed no I/O."),
     Spec::counter("major_faults", "", "Page faults that waited for storage."),
-    Spec::counter("read_bytes", "bytes", "Data read from storage. Null for another user's, without `CAP_SYS_PTRACE`."),
+    Spec::counter(
+        "read_bytes",
+        "bytes",
+        "Data read from storage, by it and its ended children. Null for another user's process, unless the patrol has \
+         `CAP_SYS_PTRACE` and `CAP_DAC_READ_SEARCH`.",
+    ),
     Spec::counter("write_bytes", "bytes", "Data bound for storage. Null when `read_bytes` is."),
 ];
 
@@ -66,7 +71,7 @@ pub struct Procs {
 }
 
 /// One line of `/proc/PID/stat`. Times are in milliseconds.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Process {
     pid: u64,
     name: Range<usize>,
