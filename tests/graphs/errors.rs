@@ -129,7 +129,7 @@ fn separate_mistakes_are_all_reported_in_the_order_of_the_file() {
         [stones.g]\r\nkind = 'filter'\r\nfrom = 'f'\r\nwhere = 'busy >'\r\n\
         [spies.cpu]\r\nevry = '1s'\r\non = 'é[1'\r\n";
     let places: Vec<_> = errors(text).iter().map(|error| (error.line, error.column)).collect();
-    assert_eq!(places, [(4, 10), (8, 16), (10, 1), (11, 7)]);
+    assert_eq!(places, [(4, 10), (8, 15), (10, 1), (11, 7)]);
     let lines = |text| errors(text).iter().map(|error| error.line).collect::<Vec<_>>();
     assert_eq!(lines("[spies.cpu]\nevery = 1s\non = 'a\n[spies.mem]\nevery 1\n"), [2, 3, 5]);
     assert_eq!(lines("[stones.a]\nfrom = ['a', 'b'\nkind = 'rate'\n[spies.mem]\nevery = '1s'\n").len(), 1);

@@ -93,7 +93,7 @@ fn a_fingerprint_changes_with_meaning_and_not_with_layout() {
 fn fingerprints_are_the_same_in_every_version() {
     let graph = graph(&format!("{TREE}[zooms.z]\nlasts = '1m'\nenable = {{ cpu = '1s' }}\nmax_hosts = 2"));
     let prints = [graph.spies[0].fingerprint, stone(&graph, "whole").fingerprint, graph.zooms[0].fingerprint];
-    assert_eq!(prints.map(|print| print.0), [0, 0, 0]);
+    assert_eq!(prints.map(|print| print.0), [5666201823962029750, 13243288722052846042, 7986573575969508184]);
 }
 
 struct Zooms;

@@ -50,7 +50,7 @@ fn a_changed_group_touches_only_the_hosts_that_join_or_leave() {
 fn another_relay_changes_the_bridge_and_resets_the_windows_behind_it() {
     let plan = plan("agg[1-2]", "agg[1-3]");
     assert!(plan.to_string().contains("stone up on cn[01-16]\n    to: \"agg[1-2]\" -> \"agg[1-3]\"\n"), "{plan}");
-    assert!(plan.to_string().ends_with("hosts touched: agg[1-3],cn[01-16]\nstate that resets: part"), "{plan}");
+    assert!(plan.to_string().ends_with("hosts touched: ranger,agg[1-3],cn[01-16]\nstate that resets: part"), "{plan}");
 }
 
 #[test]

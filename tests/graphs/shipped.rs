@@ -45,11 +45,8 @@ fn every_graph_in_the_manual_passes_its_check_and_its_cases() {
 fn the_reference_page_is_what_the_program_prints() {
     let (page, (status, printed, log)) = (path("docs/reference.md"), cairn(&["reference"], ""));
     assert_eq!(status, 0, "{log}");
-    if std::env::var_os("CAIRN_UPDATE_DOCS").is_some() {
-        fs::write(&page, &printed).unwrap();
-    }
     let fresh = fs::read_to_string(page).is_ok_and(|text| text == printed);
-    assert!(fresh, "docs/reference.md is stale; run this test with CAIRN_UPDATE_DOCS=1 to rewrite it");
+    assert!(fresh, "docs/reference.md is stale; renew it with `cargo run -- reference > docs/reference.md`");
 }
 
 #[test]
