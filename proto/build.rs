@@ -2,7 +2,9 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=messages");
-    let files = protox::compile(["record.proto"], ["messages"])?;
-    prost_build::Config::new().bytes([".cairn.v1.Batch.columns"]).compile_fds(files)?;
+    let files = protox::compile(["record.proto", "link.proto", "control.proto"], ["messages"])?;
+    let mut config = prost_build::Config::new();
+    config.bytes([".cairn.v1.Batch.columns"]).btree_map(["."]);
+    config.compile_fds(files)?;
     Ok(())
 }

@@ -48,7 +48,7 @@ impl SpyKind for Sequence {
         name: "sequence",
         text: "Emits synthetic records, numbered from 0, for load tests and for checking that none is lost. \
                It measures nothing. With `every = \"0s\"` it runs as fast as the graph takes its records. \
-               The numbers start again each time that it is switched on.",
+               Switched off and on, it goes on counting.",
         keys: &[
             Key::optional("count", "no end", "The number of records after which it ends."),
             Key::optional("fields", "`0`", "The number of float gauges to add: `v0`, `v1` and so on. At most 8191."),

@@ -3,6 +3,7 @@
 
 pub mod expr;
 pub mod graph;
+pub mod node;
 mod registry;
 pub mod sink;
 pub mod stones;

@@ -16,7 +16,8 @@ pub struct Registry {
 impl Registry {
     /// The built-in spies and stones. Sinks do input and output, so they come from the runtime.
     pub fn without_sinks() -> Registry {
-        Registry { spies: cairn_spies::built_in(), stones: stones::built_in(), sinks: Vec::new() }
+        let spies = cairn_spies::built_in().into_iter().chain(crate::node::own_spies()).collect();
+        Registry { spies, stones: stones::built_in(), sinks: Vec::new() }
     }
 
     /// Adds a kind of spy.

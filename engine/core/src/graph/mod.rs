@@ -6,8 +6,10 @@ mod diagnostic;
 mod diff;
 mod draw;
 mod fingerprint;
+mod guarantee;
 mod hosts;
 mod model;
+pub(crate) mod routes;
 mod source;
 
 pub use cases::{Case, Mismatch, Outcome};
@@ -15,5 +17,7 @@ pub use check::{BRIDGE, MAX_GRAPH_BYTES};
 pub use diagnostic::Diagnostic;
 pub use diff::{Action, Change, Diff, KeyChange, Part, diff};
 pub use draw::{dot, mermaid};
+pub use guarantee::{Guarantee, Promise};
 pub use hosts::{HostSet, MAX_HOSTS, check_host_name, compress};
 pub use model::{Body, Bridge, Fingerprint, Graph, Producer, SpyDef, StoneDef, Stream, StreamId, Trigger, ZoomDef};
+pub use routes::{RouteId, Routes};

@@ -127,7 +127,7 @@ impl Checker<'_> {
         let [spies, stones, zooms] = ["spies", "stones", "zooms"].map(|key| self.sections(&root, key));
         spies.iter().for_each(|section| self.spy(section));
         self.declared = stones.iter().map(|section| section.name().into()).collect();
-        self.implicit_spy();
+        self.implicit_spies();
         self.stones(&stones, &spies);
         zooms.iter().for_each(|section| self.zoom(section));
         if !source.has_errors() {

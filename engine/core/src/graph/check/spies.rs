@@ -13,8 +13,8 @@ use crate::graph::{HostSet, Producer, SpyDef};
 
 /// The one kind that may run with no pause.
 const UNPACED: &str = "sequence";
-/// The spy that every graph has, which says when zooms start and end.
-const IMPLICIT: &str = "zooms";
+/// The spies that every graph has, unless it uses their names for something else.
+const IMPLICIT: [&str; 2] = ["zooms", "events"];
 
 /// A spy's common keys, with their defaults filled in.
 struct Common {
@@ -83,16 +83,19 @@ impl Checker<'_> {
         kind.copied()
     }
 
-    pub(super) fn implicit_spy(&mut self) {
-        if self.ids.contains_key(IMPLICIT) || self.broken.contains(IMPLICIT) || self.declared.contains(&IMPLICIT.into())
-        {
+    pub(super) fn implicit_spies(&mut self) {
+        IMPLICIT.into_iter().for_each(|name| self.implicit_spy(name));
+    }
+
+    fn implicit_spy(&mut self, name: &str) {
+        if self.ids.contains_key(name) || self.broken.contains(name) || self.declared.contains(&name.into()) {
             return;
         }
-        let Some(kind) = self.registry.spies().iter().find(|kind| kind.about.name == IMPLICIT) else { return };
-        if let Some(blueprint) = kind.configure(IMPLICIT, &toml::Table::new(), &mut Vec::new()) {
+        let Some(kind) = self.registry.spies().iter().find(|kind| kind.about.name == name) else { return };
+        if let Some(blueprint) = kind.configure(name, &toml::Table::new(), &mut Vec::new()) {
             let on = HostSet::all().union(&HostSet::ranger());
             let common = Common { on, every: blueprint.outline.every, enabled: true, section: None };
-            self.add_spy(IMPLICIT, kind, blueprint, common, false);
+            self.add_spy(name, kind, blueprint, common, false);
         }
     }
 

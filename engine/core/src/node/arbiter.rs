@@ -1,0 +1,90 @@
+//! The ranger's view of zooms: where each runs, and whether another host may start one.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use cairn_proto::Mono;
+use cairn_proto::wire::{self, zoom_order::What};
+
+use super::zooms::condition_of;
+use crate::graph::{Graph, ZoomDef};
+
+/// Knows the zooms of a cluster. Hosts end theirs on their own, so nothing here can leave one on.
+#[derive(Debug, Default)]
+pub struct Arbiter {
+    /// By zoom and host: the end, which may be past, and the cause.
+    zooms: BTreeMap<String, BTreeMap<String, (Mono, String)>>,
+}
+
+impl Arbiter {
+    /// Notes what a host says of a zoom.
+    pub fn heard(&mut self, graph: &Graph, host: &str, state: wire::ZoomState, now: Mono) {
+        self.zooms.retain(|zoom, _| graph.zooms.iter().any(|def| def.name == *zoom));
+        if graph.zoom(&state.zoom).is_ok() {
+            let until = now + Duration::from_nanos(state.remaining);
+            self.zooms.entry(state.zoom).or_default().insert(host.into(), (until, state.cause));
+        }
+    }
+
+    /// Notes that a host has started again, and so runs no zoom.
+    pub fn restarted(&mut self, host: &str) {
+        self.zooms.values_mut().for_each(|hosts| _ = hosts.remove(host));
+    }
+
+    /// Decides on a wish from `asker`, and gives the orders for hosts. `present` are those that can take one.
+    pub fn wish(
+        &mut self,
+        graph: &Graph,
+        asker: &str,
+        wish: &wire::ZoomWish,
+        present: impl IntoIterator<Item = String>,
+        now: Mono,
+    ) -> Vec<(String, wire::ZoomOrder)> {
+        let Ok(def) = graph.zoom(&wish.zoom).map(|at| &graph.zooms[at]) else { return Vec::new() };
+        let known = self.zooms.entry(def.name.clone()).or_default();
+        let covered = |host: &String| def.group.as_ref().map_or(*host == wish.host, |group| group.contains(host));
+        let cool = |host: &String| known.get(host).is_none_or(|(until, _)| *until + def.cooldown <= now);
+        let mut hosts: Vec<String> = present.into_iter().filter(covered).filter(cool).collect();
+        // If there is no room for all, the host in trouble comes first.
+        hosts.sort_by_cached_key(|host| (*host != wish.host, host.clone()));
+        hosts.truncate(self.room(def, now));
+        let cause =
+            if def.group.is_some() { format!("{} on {}", condition_of(def), wish.host) } else { condition_of(def) };
+        let mut orders = self.start(def, hosts, def.lasts, &cause, now);
+        if asker == wish.host && orders.iter().all(|(host, _)| host != asker) {
+            let what = Some(What::Deny(wire::Nothing {}));
+            orders.push((asker.into(), wire::ZoomOrder { zoom: def.name.clone(), cause, what }));
+        }
+        orders
+    }
+
+    /// On how many more hosts a zoom may run.
+    pub fn room(&self, def: &ZoomDef, now: Mono) -> usize {
+        let running = self.running(now).filter(|run| run.0 == def.name).count();
+        def.max_hosts.map_or(usize::MAX, |most| most.saturating_sub(running))
+    }
+
+    /// Counts a zoom as running on `hosts`, and gives the orders that start it.
+    pub fn start(
+        &mut self,
+        def: &ZoomDef,
+        hosts: Vec<String>,
+        lasts: Duration,
+        cause: &str,
+        now: Mono,
+    ) -> Vec<(String, wire::ZoomOrder)> {
+        let known = self.zooms.entry(def.name.clone()).or_default();
+        known.extend(hosts.iter().map(|host| (host.clone(), (now + lasts, cause.into()))));
+        let what = Some(What::Start(lasts.as_nanos().try_into().unwrap_or(u64::MAX)));
+        let order = wire::ZoomOrder { zoom: def.name.clone(), cause: cause.into(), what };
+        hosts.into_iter().map(|host| (host, order.clone())).collect()
+    }
+
+    /// Each zoom that runs: its name, its host, the time that it has left, and its cause.
+    pub fn running(&self, now: Mono) -> impl Iterator<Item = (&str, &str, Duration, &str)> {
+        self.zooms.iter().flat_map(move |(zoom, hosts)| {
+            let running = hosts.iter().filter(move |(_, (until, _))| now < *until);
+            running.map(move |(host, (until, cause))| (zoom.as_str(), host.as_str(), until.since(now), cause.as_str()))
+        })
+    }
+}
