@@ -4,5 +4,7 @@ pub mod clock;
 mod files;
 pub mod permit;
 pub mod sinks;
+#[allow(dead_code)]
+mod spool;
 pub mod transport;
 pub mod trust;
