@@ -61,7 +61,9 @@ fn a_wrong_list_names_the_cause() {
 #[test]
 fn a_slip_for_a_group_is_refused_and_a_similar_host_is_not() {
     let graph = graph("nodes = { compute = 'cn1', gpu = 'g1', logins = 'login', both = ['compute', 'gpu'] }");
-    for (slip, meant) in [("compte", "compute"), ("Compute", "compute"), ("gpus", "gpu"), ("rangr", "ranger")] {
+    for (slip, meant) in
+        [("compte", "compute"), ("Compute", "compute"), ("compute.", "compute"), ("gpus", "gpu"), ("rangr", "ranger")]
+    {
         assert!(graph.hosts(slip).unwrap_err().to_string().contains(&format!("did you mean `{meant}`")), "{slip}");
     }
     for host in ["gpu1", "compute-a1", "login", "manager", "allen", "compute.lan"] {

@@ -58,7 +58,8 @@ impl HostSet {
     /// The first word that is no group and no group's member, and is a letter or so away from a group's name.
     pub(in crate::graph) fn slip(text: &str, groups: &IndexMap<String, HostSet>) -> Option<Problem> {
         let digits = |word: &str| word.bytes().filter(u8::is_ascii_digit).collect::<Vec<_>>();
-        let mut words = items(text).filter(|(word, _)| !word.contains(['[', '.']) && group(word, groups).is_none());
+        let plain = |word: &str| !word.trim_matches('.').contains(['[', '.']);
+        let mut words = items(text).filter(|(word, _)| plain(word) && group(word, groups).is_none());
         words.find_map(|(word, span)| {
             let near = |name: &&str| {
                 let edits = || strsim::osa_distance(&word.to_lowercase(), &name.to_lowercase());
