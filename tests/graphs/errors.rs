@@ -124,6 +124,14 @@ fn what_is_probably_not_meant_is_a_warning() {
 }
 
 #[test]
+fn a_pasted_space_or_quote_is_named() {
+    for (line, code) in [("on =\u{a0}'cn1'", "U+00A0"), ("on\u{a0}= 'cn1'", "U+00A0"), ("on = “cn1”", "U+201C")] {
+        let found = errors(&format!("[spies.cpu]\n{line}"));
+        assert!(matches!(&found[..], [only] if only.line == 2 && only.message.contains(code)), "{found:#?}");
+    }
+}
+
+#[test]
 fn separate_mistakes_are_all_reported_in_the_order_of_the_file() {
     let text = "[stones.f]\r\nkind = 'filter'\r\nfrom = 'cpu'\r\nwhere = 'bsy > 1'\r\n\
         [stones.g]\r\nkind = 'filter'\r\nfrom = 'f'\r\nwhere = 'busy >'\r\n\

@@ -131,6 +131,11 @@ fn raw_offset(raw: &str, offset: usize) -> usize {
     raw.len().saturating_sub(quotes + rest.len())
 }
 
+/// Whether a character passes for a space or a quote, which TOML does not take it for.
+fn looks_like_toml(c: char) -> bool {
+    (c.is_whitespace() && !c.is_ascii()) || "\u{200b}\u{2018}\u{2019}\u{201c}\u{201d}".contains(c)
+}
+
 /// The parser's complaints, without those that only follow from the one before.
 fn syntax(text: &str, errors: &[toml::de::Error]) -> Vec<Diagnostic> {
     let mut errors: Vec<_> = errors.iter().map(|error| (error.span().unwrap_or(0..0), error.message())).collect();
@@ -141,7 +146,11 @@ fn syntax(text: &str, errors: &[toml::de::Error]) -> Vec<Diagnostic> {
             continue;
         }
         let word = text.get(span.clone()).unwrap_or_default();
-        let problem = if message == "duplicate key" {
+        let rest = text.get(span.start..).unwrap_or_default();
+        let problem = if let Some(stray) = word.chars().chain(rest.chars().next()).find(|&c| looks_like_toml(c)) {
+            Problem::new(format!("invalid TOML: `{stray}` (U+{:04X}) is not a plain space or quote", u32::from(stray)))
+                .help("type it again; word processors and web pages put these in")
+        } else if message == "duplicate key" {
             Problem::new(format!("the name `{word}` is used twice")).help("rename or remove one of them")
         } else if message.starts_with("string values must be quoted") || message.starts_with("invalid float") {
             Problem::new(format!("invalid TOML: {message}")).help(format!("if it is text, write \"{word}\""))
@@ -151,7 +160,6 @@ fn syntax(text: &str, errors: &[toml::de::Error]) -> Vec<Diagnostic> {
         found.add(text, span.clone(), &problem);
         // After a bracket that is not closed, the parser does not know what it is reading.
         let lost = ["unclosed", "missing comma", "multi-line"].iter().any(|sign| message.contains(sign));
-        let rest = text.get(span.start..).unwrap_or_default();
         quiet_until = rest.find('\n').filter(|_| !lost).map_or(usize::MAX, |end| span.start + end + 1);
     }
     found.finish(text)
