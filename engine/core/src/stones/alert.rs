@@ -6,6 +6,7 @@ use cairn_proto::kind::{About, Key, Problem, Problems};
 use cairn_proto::units::Span;
 use cairn_proto::{Batch, BatchBuilder, Field, Mono, Now, Record, Schema, SchemaError, Stamp, Time, Type};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::grouping::{Grouping, Keyer};
 use super::state::{self, Packer, Table, Warned};
@@ -40,8 +41,9 @@ impl StoneKind for Alert {
             Each has `state` (`firing` or `resolved`), `since` (when the condition became true, in RFC 3339) and the \
             fields of the record that caused it. An input field of either name becomes `STREAM_state` or \
             `STREAM_since`.\n\n\
-            The latest record of a group decides, and an older one is dropped and counted. Missing data is not \
-            recovery: only a false condition resolves an alert, and a null one or a silent host does not. Write \
+            Each record of a group decides in turn. While the condition is true, one that is older than the last \
+            and from the same host is dropped and counted. Missing data is not recovery: only a false condition \
+            resolves an alert, and a null one or a silent host does not. Write \
             `coalesce(CONDITION, false)` to resolve on null. While `for` is still running, a null starts it again, \
             as does a gap between samples that is longer than both `for` and three intervals.\n\n\
             No alert starts for a host that is silenced. One that is still true fires when the silence ends.\n\n\
@@ -115,6 +117,8 @@ struct Episode {
     /// From its first record to its last.
     held: Duration,
     last: (Time, Option<Mono>),
+    /// A hash of the last record's host.
+    host: u64,
     firing: bool,
     #[serde(skip)]
     used: Mono,
@@ -190,10 +194,14 @@ impl Stone for Running {
             }
             plan.keyer.write(&mut key, &batch, row);
             let Stamp { time, host, clock, interval } = record.stamp();
-            // The clocks of two hosts do not compare, and their records have no order.
-            let clock = clock.filter(|_| self.grouping.host);
-            let fresh =
-                Episode { since: time, held: Duration::ZERO, last: (time, clock), firing: false, used: cx.now.mono };
+            let fresh = Episode {
+                since: time,
+                held: Duration::ZERO,
+                last: (time, clock),
+                host: xxh3_64(host.as_bytes()),
+                firing: false,
+                used: cx.now.mono,
+            };
             let room = self.episodes.len() < MAX_GROUPS;
             let episode = match self.episodes.get_mut(&key[..]) {
                 Some(episode) => episode,
@@ -204,7 +212,9 @@ impl Stone for Running {
                     continue;
                 }
             };
-            match episode.step(time, clock) {
+            // The clocks of two hosts do not compare, and their records have no order.
+            let same_host = episode.host == fresh.host;
+            match episode.step(time, clock.filter(|_| same_host)) {
                 Some(step)
                     if !episode.firing && interval.is_some_and(|interval| step > self.hold.max(3 * interval)) =>
                 {
@@ -218,7 +228,7 @@ impl Stone for Running {
                         ..fresh
                     }
                 }
-                None if self.grouping.host => {
+                None if same_host => {
                     stale += 1;
                     continue;
                 }

@@ -32,8 +32,8 @@ impl StoneKind for Buffer {
         text: "Holds the last stretch of records, and emits them only when a zoom names it in `release`.\n\n\
             The zoom first gets what was held, oldest first, and then each new record until it ends. So a spy can \
             sample fast at no cost to the network, and the seconds before a trigger still arrive in full. Records \
-            that grow too old are discarded, as is all that is held when the stone stops. A window that reads the \
-            buffer waits for the records that it holds.",
+            that grow too old are discarded, as is all that is held when the stone stops. It holds progress \
+            back to its oldest record.",
         keys: &[
             Key::required("keep", "How far back to keep records."),
             Key::optional(

@@ -77,12 +77,17 @@ impl Group {
         let next = if in_order { progress.max(self.passed) } else { progress };
         let next = self.waiting.first().map_or(next, |&(time, _)| next.min(time));
         let mut forgotten = 0;
-        for History { records, .. } in &mut self.others {
-            while records.front().is_some_and(|oldest| next.since(oldest.time) > within)
-                || records.get(1).is_some_and(|second| {
-                    second.time <= next || (now.since(second.came) > LAG && self.waiting.is_empty())
-                })
-            {
+        for History { records, reached } in &mut self.others {
+            while let Some(oldest) = records.front() {
+                // After the clock steps back, the last record to come is the oldest, and `next` has yet to fall.
+                let stepped = records.len() > 1 && *reached == Some(oldest.time) && now.since(oldest.came) <= LAG;
+                let replaced = records.get(1).is_some_and(|second| {
+                    let lags = second.came >= oldest.came && now.since(second.came) > LAG;
+                    second.time <= next || (lags && self.waiting.is_empty())
+                });
+                if stepped || !(replaced || next.since(oldest.time) > within) {
+                    break;
+                }
                 records.pop_front();
                 forgotten += 1;
             }

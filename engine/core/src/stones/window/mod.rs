@@ -8,6 +8,8 @@ mod ranges;
 mod rows;
 mod sketch;
 mod spec;
+#[cfg(test)]
+mod tests;
 mod timeline;
 
 use std::sync::Arc;
@@ -36,8 +38,12 @@ const WAIT: Key = Key::optional(
     "How long to wait for a host that has not caught up, after the window's end or its last record. Time that the \
      graph itself spends in `flush` and in earlier windows is added.",
 );
-const REVISE: Key =
-    Key::optional("revise", "`\"10m\"`", "How long a window that closed incomplete is kept, to be revised.");
+const REVISE: Key = Key::optional(
+    "revise",
+    "`\"10m\"`",
+    "How long a window that closed incomplete is kept, to be revised. A complete one is kept for no longer than it \
+     would have waited.",
+);
 
 fn default_wait() -> Span {
     Span(Duration::from_secs(5))

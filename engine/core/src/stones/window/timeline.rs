@@ -88,7 +88,7 @@ pub(super) struct Timeline {
     incomplete: BTreeSet<i64>,
     progress: Time,
     /// Groups and windows.
-    load: usize,
+    pub load: usize,
     pub max_load: usize,
     sweep_hosts_at: usize,
 }

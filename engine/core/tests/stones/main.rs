@@ -1,0 +1,12 @@
+//! The stones that remember, each on a fake clock.
+
+mod aggregates;
+mod alert;
+mod bounds;
+mod buffer;
+mod join;
+mod merge;
+mod rate;
+mod restarts;
+mod rig;
+mod window;
