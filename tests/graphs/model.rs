@@ -2,9 +2,6 @@ use std::time::Duration;
 
 use cairn_core::graph::{Body, Fingerprint, Graph, StoneDef};
 use cairn_core::stones::Setup;
-use cairn_proto::Schema;
-use cairn_proto::kind::{About, Problems, Shape};
-use cairn_spies::{Outline, Spy, SpyError, SpyKind};
 
 use crate::{TREE, edit, graph};
 
@@ -96,33 +93,14 @@ fn fingerprints_are_the_same_in_every_version() {
     assert_eq!(prints.map(|print| print.0), [5666201823962029750, 13243288722052846042, 7986573575969508184]);
 }
 
-struct Zooms;
-
-#[derive(serde::Deserialize)]
-struct NoKeys {}
-
-impl SpyKind for Zooms {
-    type Config = NoKeys;
-    const ABOUT: About = About { name: "zooms", text: "A stand-in.", keys: &[] };
-
-    fn check(name: &str, _: &NoKeys) -> Result<Outline, Problems> {
-        Ok(Outline::new(Shape::closed(Schema::new(name, []).unwrap())))
-    }
-
-    fn build(_: &str, _: &NoKeys) -> Result<Box<dyn Spy>, SpyError> {
-        Err(SpyError::Unsupported("a stand-in".into()))
-    }
-}
-
 #[test]
 fn the_zooms_spy_is_always_there_and_shown_only_if_it_is_read() {
-    let parse = |text: &str| Graph::parse(text, &cairn::registry().spy::<Zooms>()).unwrap();
-    let (unread, read) = (parse(""), parse("stones.out = { kind = 'file', from = 'zooms', path = '-' }"));
+    let (unread, read) = (graph(""), graph("stones.out = { kind = 'file', from = 'zooms', path = '-' }"));
     assert_eq!(unread.spies[unread.spy("zooms").unwrap()].on.to_string(), "all,ranger");
     assert_eq!([&unread, &read].map(|graph| cairn_core::graph::dot(graph).contains("zooms")), [false, true]);
-    let taken = parse("spies.zooms.kind = 'load'");
-    assert_eq!(taken.spies.iter().map(|spy| spy.kind).collect::<Vec<_>>(), ["load"]);
-    assert!(
-        !cairn_core::graph::diff(&Graph::parse("", &cairn::registry()).unwrap(), &unread).to_string().contains("zooms")
-    );
+    let taken = graph("spies.zooms.kind = 'load'");
+    assert_eq!(taken.spies.iter().map(|spy| spy.kind).collect::<Vec<_>>(), ["load", "events"]);
+    let without = graph("stones.zooms = { kind = 'split', from = 'events' }");
+    let changes = cairn_core::graph::diff(&without, &unread).changes;
+    assert_eq!(changes.iter().map(ToString::to_string).collect::<Vec<_>>(), ["- remove stone zooms on all,ranger"]);
 }
