@@ -14,6 +14,7 @@ use super::roster::Roster;
 use super::taps::Taps;
 use super::zooms::Zooms;
 use super::{Downlink, Effect, Epoch, Level, Parcel, Peer, Plan, Spool, Uplink};
+use crate::graph::routes::hash;
 use crate::graph::{HostSet, RouteId};
 use crate::stones::Output;
 
@@ -155,6 +156,12 @@ impl Env {
     pub fn next_id(&mut self) -> u64 {
         self.last_id += 1;
         self.last_id
+    }
+
+    /// A number that no run of any host has used.
+    pub fn unique_id(&mut self) -> u64 {
+        let id = self.next_id();
+        hash(&[self.me.name.as_bytes(), &self.me.incarnation.to_le_bytes(), &id.to_le_bytes()])
     }
 
     pub fn log(&mut self, level: Level, message: String) {

@@ -26,6 +26,7 @@ mod progress;
 mod queue;
 mod relay;
 mod roster;
+mod senders;
 mod spies;
 mod switches;
 mod taps;
@@ -35,8 +36,7 @@ mod zooms;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cairn_proto::wire::{self, reply::Answer};
-use cairn_proto::{Mono, Now};
+use cairn_proto::{Mono, Now, wire};
 
 pub use self::arbiter::Arbiter;
 pub use self::builtin::Costs;
@@ -86,7 +86,7 @@ impl Node {
     pub fn new(me: Me, options: Options, now: Now) -> Node {
         let mut env = Env::new(me, options, now);
         let mut lanes = Lanes::default();
-        lanes.accept(LOOP_DOWN, None);
+        lanes.senders.accept(LOOP_DOWN, None);
         Node {
             local: Local::new(&mut env),
             env,
@@ -140,7 +140,7 @@ impl Node {
                 env.links.heard(link, true, &mut env.effects);
                 self.reply(link, reply);
             }
-            Input::Accepted { link, only_host } => lanes.accept(link, only_host),
+            Input::Accepted { link, only_host } => lanes.senders.accept(link, only_host),
             Input::DownlinkClosed(link) => lanes.closed(link),
             Input::Forward(link, None) => env.effects.push_back(Effect::Reply(link, wire::Reply::default())),
             Input::Forward(link, Some(parcel)) => lanes.receive(link, parcel, env),
@@ -236,7 +236,7 @@ impl Node {
             self.local.emit_events(env);
             (env.stopping, self.phase) = (true, Phase::Outboxes);
             self.local.turn(true, env);
-            self.lanes.tell_senders(None, &Answer::Stranded(true), env);
+            self.lanes.senders.dismiss(env);
         }
     }
 

@@ -11,7 +11,7 @@ use super::env::{Env, LOOP_UP};
 use super::queue::{Entry, Load, Outcome, Queue};
 use super::{Epoch, Level, Plan};
 use crate::graph::RouteId;
-use crate::graph::routes::{Leg, hash};
+use crate::graph::routes::Leg;
 
 pub(super) const SPOOL_FULL: &str = "the spool was full";
 
@@ -47,8 +47,7 @@ pub(super) struct Origin {
 
 impl Origin {
     pub fn new(plan: &Arc<Plan>, leg: &Leg, env: &mut Env) -> Origin {
-        let stream =
-            hash(&[env.me.name.clone().as_bytes(), &env.me.incarnation.to_le_bytes(), &env.next_id().to_le_bytes()]);
+        let stream = env.unique_id();
         Origin {
             id: leg.id,
             name: plan.routes.name(&plan.graph, leg),

@@ -27,6 +27,7 @@ pub struct Parcel {
     pub coverage: Vec<Span>,
     pub batches: Arc<Vec<Batch>>,
     pub marks: Vec<Mark>,
+    pub queue: u64,
 }
 
 impl Parcel {
@@ -41,6 +42,7 @@ impl Parcel {
             coverage: self.coverage,
             batches: self.batches.iter().map(|batch| encoder.encode(batch)).collect(),
             marks: self.marks,
+            queue: self.queue,
         }
     }
 
@@ -55,6 +57,7 @@ impl Parcel {
             coverage: parcel.coverage,
             batches: Arc::new(decoder.decode(parcel.batches)?),
             marks: parcel.marks,
+            queue: parcel.queue,
         })
     }
 }

@@ -52,6 +52,7 @@ pub(super) enum Outcome {
 }
 
 pub(super) struct Queue<T> {
+    id: u64,
     route: RouteId,
     /// A plan that has this leg.
     plan: Arc<Plan>,
@@ -76,8 +77,9 @@ pub(super) struct Queue<T> {
 }
 
 impl<T> Queue<T> {
-    pub fn new(route: RouteId, plan: Arc<Plan>, env: &Env) -> Queue<T> {
+    pub fn new(route: RouteId, plan: Arc<Plan>, env: &mut Env) -> Queue<T> {
         let mut queue = Queue {
+            id: env.unique_id(),
             route,
             plan: plan.clone(),
             ranking: Vec::new(),
@@ -178,7 +180,7 @@ impl<T> Queue<T> {
             Answer::Mixed(overlap) => Some(Outcome::Mixed(overlap.settled)),
             Answer::Refused(why) => Some(Outcome::Refused(why)),
             Answer::Busy(attempt) if current && attempt == self.attempt => {
-                self.rewind(reply.id);
+                self.rewind(reply.id, env);
                 self.paused = true;
                 None
             }
@@ -187,11 +189,11 @@ impl<T> Queue<T> {
                 None
             }
             Answer::Again(_) if current => {
-                self.rewind(0);
+                self.rewind(0, env);
                 None
             }
             Answer::Stranded(stranded) => {
-                self.stranded.retain(|&other| other != link && env.links.peer(other).is_some());
+                self.stranded.retain(|&other| other != link && (other == LOOP_UP || env.links.peer(other).is_some()));
                 self.stranded.extend(stranded.then_some(link));
                 None
             }
@@ -202,10 +204,10 @@ impl<T> Queue<T> {
         Some((self.finish(at, env)?, outcome))
     }
 
-    fn rewind(&mut self, to: u64) {
+    fn rewind(&mut self, to: u64, env: &mut Env) {
         self.cursor = self.cursor.min(to);
         self.in_flight = self.entries.iter().take_while(|entry| entry.id < self.cursor).map(|entry| entry.bytes).sum();
-        self.attempt += 1;
+        self.attempt = env.next_id();
         (self.fresh, self.paused) = (true, false);
     }
 
@@ -232,7 +234,7 @@ impl<T> Queue<T> {
         let link = good.or(self.link.filter(|link| stranded.contains(link))).or(stranded.first().copied());
         let changed = std::mem::replace(&mut self.link, link) != link;
         if changed {
-            self.rewind(0);
+            self.rewind(0, env);
         }
         changed
     }
@@ -284,8 +286,9 @@ impl<T> Queue<T> {
     }
 
     fn parcel(&self, epoch: Epoch, id: u64, kind: Kind) -> Parcel {
-        let (route, attempt) = (self.route, self.attempt);
-        Parcel { route, epoch, id, attempt, kind, coverage: Vec::new(), batches: Arc::default(), marks: Vec::new() }
+        let (route, queue, attempt, (coverage, batches, marks)) =
+            (self.route, self.id, self.attempt, Default::default());
+        Parcel { route, epoch, id, attempt, kind, coverage, batches, marks, queue }
     }
 }
 

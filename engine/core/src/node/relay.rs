@@ -21,14 +21,14 @@ use super::progress::Progress;
 use super::queue::{Load, Outcome, Queue};
 use super::{Epoch, Plan, Uplink};
 use crate::graph::RouteId;
-use crate::graph::routes::{LaneId, Leg, Stage, hash};
+use crate::graph::routes::{LaneId, Leg, Stage};
 use crate::stones::Memory;
 
 /// The longest that parcels are held for a partial window, and the most bytes. A window may leave in several parts.
 const HOLD: Duration = Duration::from_secs(5);
 const HOLD_BYTES: usize = 4 << 20;
 /// How long a relay has no way onward before it tells its senders to try another.
-const STRANDED_AFTER: Duration = Duration::from_secs(2);
+pub(super) const STRANDED_AFTER: Duration = Duration::from_secs(2);
 /// The most streams for which repeats are kept from stones with memory.
 const MAX_SEEN: usize = 1 << 16;
 
@@ -74,8 +74,7 @@ pub(super) struct Relay {
 impl Relay {
     pub fn new(next: RouteId, plan: &Arc<Plan>, env: &mut Env) -> Relay {
         let lane = LaneId::Relay(next);
-        let stream =
-            hash(&[env.me.name.clone().as_bytes(), &env.me.incarnation.to_le_bytes(), &env.next_id().to_le_bytes()]);
+        let stream = env.unique_id();
         Relay {
             next,
             pipeline: Pipeline::new(Some(lane)),
