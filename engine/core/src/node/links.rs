@@ -74,7 +74,7 @@ impl Links {
             effects.push_back(Effect::Dial(Uplink(self.last), peer.clone()));
         }
         match entry.state {
-            State::Up { link, .. } => Reach::Up(link),
+            State::Up { link, .. } if entry.failures == 0 => Reach::Up(link),
             State::Dialling { since, .. } if entry.failures == 0 && now < since + SLOW_DIAL => Reach::Soon,
             _ => Reach::Down,
         }
@@ -99,9 +99,13 @@ impl Links {
     }
 
     /// Notes that a dial has succeeded, or that the peer has said something.
-    pub fn heard(&mut self, link: Uplink, answered: bool, effects: &mut VecDeque<Effect>) {
+    ///
+    /// A peer that has failed gets no records until it has answered: a handshake does not show that its node works.
+    pub fn heard(&mut self, link: Uplink, answered: bool, now: Mono, effects: &mut VecDeque<Effect>) {
         if let Some((peer, entry)) = self.find(link) {
-            entry.state = State::Up { link, quiet_since: None, asked: None };
+            let asked = (!answered && entry.failures > 0).then_some(now);
+            effects.extend(asked.map(|_| Effect::Forward(link, None)));
+            entry.state = State::Up { link, quiet_since: None, asked };
             if answered && std::mem::take(&mut entry.failures) > 0 {
                 effects.push_back(Effect::Log(Level::Info, format!("the link to {peer} works again")));
             }
@@ -147,7 +151,7 @@ impl Links {
                 _ if !wanted => Some(entry.wanted_at + UNUSED),
                 State::Down { retry } => Some(*retry),
                 State::Dialling { since, .. } => Some(*since + SLOW_DIAL).filter(|&due| now < due),
-                State::Up { quiet_since, asked, .. } if !awaited => {
+                State::Up { quiet_since, asked, .. } if !awaited && entry.failures == 0 => {
                     (*quiet_since, *asked) = (None, None);
                     None
                 }

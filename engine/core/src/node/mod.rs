@@ -134,10 +134,10 @@ impl Node {
             Input::Redial => env.links.retry_now(now.mono),
             Input::Patrol { host, connected } => env.roster.set_patrol(host, connected, now.mono),
             Input::Sampled { spy, sample, error, cpu } => local.sampled(spy, sample, error, cpu, env),
-            Input::Connected(link) => env.links.heard(link, false, &mut env.effects),
+            Input::Connected(link) => env.links.heard(link, false, now.mono, &mut env.effects),
             Input::UplinkClosed(link, why) => env.links.closed(link, &why, now.mono, &mut env.effects),
             Input::Reply(link, reply) => {
-                env.links.heard(link, true, &mut env.effects);
+                env.links.heard(link, true, now.mono, &mut env.effects);
                 self.reply(link, reply);
             }
             Input::Accepted { link, only_host } => lanes.senders.accept(link, only_host),

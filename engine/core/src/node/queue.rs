@@ -223,8 +223,12 @@ impl<T> Queue<T> {
             match reach {
                 Reach::Up(link) if self.stranded.contains(&link) => stranded.push(link),
                 Reach::Up(link) => good = Some(link),
-                Reach::Soon if self.link.is_none() => break,
-                Reach::Soon | Reach::Down => {}
+                Reach::Soon => {
+                    // The link that it has serves meanwhile, if that still works.
+                    good = self.link.filter(|link| env.links.peer(*link).is_some() && !self.stranded.contains(link));
+                    break;
+                }
+                Reach::Down => {}
             }
             if good.is_some() || stranded.len() == MAX_STRANDED {
                 break;
