@@ -71,6 +71,8 @@ pub(crate) struct Leg {
     pub end: usize,
     /// Whether a stone on the way needs each key's last record.
     pub wants_baseline: bool,
+    /// Whether the first such stone is on a relay, which may remember a key from an earlier visit of its sender.
+    pub baseline_for_relay: bool,
     /// Whether a stone on the way needs progress.
     pub wants_progress: bool,
     /// The shortest pane of a window on the way.
@@ -259,6 +261,8 @@ impl Routes {
                 next,
                 end: following.map_or(last, |next| next.end),
                 wants_baseline: remembers(Memory::LastRecord) || following.is_some_and(|next| next.wants_baseline),
+                baseline_for_relay: following
+                    .is_some_and(|next| remembers(Memory::LastRecord) || next.baseline_for_relay),
                 wants_progress: remembers(Memory::Other) || following.is_some_and(|next| next.wants_progress),
                 pane: graph.pane(&steps).into_iter().chain(following.and_then(|next| next.pane)).min(),
                 steps,

@@ -17,6 +17,17 @@ pub(super) fn identity(record: Record<'_>) -> u64 {
     record.schema().keys().fold(source, |id, at| hash(&[&id.to_le_bytes(), record.at(at).to_string().as_bytes()]))
 }
 
+/// The first record of each key. As their own baseline they give no output, whatever a relay remembers of their keys.
+pub(super) fn firsts(batches: &[Batch]) -> Arc<Vec<Batch>> {
+    let mut seen = HashSet::default();
+    let firsts = batches.iter().filter_map(|batch| {
+        let rows: Vec<u32> =
+            (0..batch.len() as u32).filter(|&row| seen.insert(identity(batch.record(row as usize)))).collect();
+        (!rows.is_empty()).then(|| batch.take(&rows))
+    });
+    Arc::new(firsts.collect())
+}
+
 /// Oldest first. It may hold more than one record of a key, since thinning it for each batch would cost too much.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Baseline {

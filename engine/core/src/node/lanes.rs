@@ -46,6 +46,7 @@ pub(super) fn enter(
 impl Lanes {
     pub fn closed(&mut self, link: Downlink) {
         self.senders.closed(link);
+        self.relays.values_mut().for_each(|relay| relay.closed(link));
     }
 
     pub fn receive(&mut self, link: Downlink, parcel: Parcel, env: &mut Env) {

@@ -46,7 +46,7 @@ pub(super) struct Outbox {
     open_bytes: usize,
     chunks: BTreeMap<u64, Chunk>,
     bytes: usize,
-    /// The last records that were sealed, for a `rate` on a route that a deploy adds.
+    /// The last records that were sealed, for a `rate` that a deploy adds or changes.
     latest: Option<Baseline>,
     /// When the open records, or progress, must be sent.
     due: Option<Mono>,
@@ -75,11 +75,9 @@ impl Outbox {
             self.configure(&plan, gate);
         }
         for leg in legs() {
-            let latest = self.latest.clone().filter(|_| leg.wants_baseline);
-            let route = self.route(&plan, leg, env);
-            if route.until.is_some() && route.queue.is_empty() {
-                route.queue.baseline = latest;
-            }
+            let latest = leg.wants_baseline.then(|| self.latest.clone().unwrap_or_default());
+            let queue = &mut self.route(&plan, leg, env).queue;
+            latest.into_iter().for_each(|latest| queue.rebase(plan.epoch, latest, env));
         }
         self.latest = legs().any(|leg| leg.wants_baseline).then(|| self.latest.take().unwrap_or_default());
         self.wants_progress = legs().any(|leg| leg.wants_progress);

@@ -9,13 +9,15 @@ use std::sync::Arc;
 use cairn_proto::{Batch, Mono, Time};
 
 use super::env::Env;
-use super::{Epoch, Level, Plan};
+use super::{Downlink, Epoch, Level, Plan};
 use crate::graph::routes::{LaneId, Reader};
 use crate::graph::{Fingerprint, StreamId};
 use crate::stones::{Context, Memory, Output, Stone};
 
 struct Instance {
     stone: Box<dyn Stone>,
+    /// Its copies for [`Pipeline::apart`].
+    apart: BTreeMap<Downlink, Box<dyn Stone>>,
     fingerprint: Fingerprint,
     expected: Option<u64>,
 }
@@ -57,6 +59,8 @@ pub(super) struct Pipeline {
     dormant: BTreeMap<Fingerprint, Vec<u8>>,
     spare: Vec<Output>,
     pub exits: Exits,
+    /// While it is set, records pass through this sender's own copy of each `rate`.
+    pub apart: Option<Downlink>,
 }
 
 impl Pipeline {
@@ -116,7 +120,8 @@ impl Pipeline {
         }
         let slot = self.instances.iter().position(Option::is_none).unwrap_or(self.instances.len());
         self.instances.resize_with(self.instances.len().max(slot + 1), || None);
-        self.instances[slot] = Some(Instance { stone, fingerprint: def.fingerprint, expected: None });
+        self.instances[slot] =
+            Some(Instance { stone, apart: BTreeMap::new(), fingerprint: def.fingerprint, expected: None });
         Some(slot)
     }
 
@@ -197,7 +202,12 @@ impl Pipeline {
         let mut cx = Context::new(env.now, &env.me.name, &mut output);
         (cx.expected, cx.silenced) = (instance.expected, &silenced);
         cx.replays = matches!(self.lane, Some(LaneId::Relay(_)));
-        let result = action(instance.stone.as_mut(), &mut cx);
+        let blueprint = || wiring.plan.graph.step(stone).filter(|step| step.outline.memory == Memory::LastRecord);
+        let copy = match self.apart.and_then(|link| Some((link, blueprint()?))) {
+            Some((link, blueprint)) => instance.apart.entry(link).or_insert_with(|| blueprint.build()),
+            None => &mut instance.stone,
+        };
+        let result = action(copy.as_mut(), &mut cx);
 
         let def = &wiring.plan.graph.stones[stone];
         if !output.dropped.is_empty() || !output.warnings.is_empty() {
@@ -256,6 +266,11 @@ impl Pipeline {
         if let Some(wiring) = self.wirings.get(&epoch).cloned() {
             self.call(&wiring, stone, Pass::Live, env, |stone, cx| stone.release(open, cx));
         }
+    }
+
+    /// Drops a sender's copies.
+    pub fn forget(&mut self, link: Downlink) {
+        self.instances.iter_mut().flatten().for_each(|instance| _ = instance.apart.remove(&link));
     }
 
     pub fn deadline(&self) -> Option<Mono> {

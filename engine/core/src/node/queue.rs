@@ -7,10 +7,10 @@ use cairn_proto::wire::{self, Mark, Span, reply::Answer};
 use cairn_proto::{Batch, codec};
 use prost::Message;
 
-use super::baseline::Baseline;
+use super::baseline::{Baseline, firsts};
 use super::env::{Env, LOOP_UP};
 use super::links::{Reach, rank};
-use super::parcel::{Kind, Parcel};
+use super::parcel::{Kind, Parcel, weight};
 use super::{Epoch, Peer, Plan, Uplink};
 use crate::graph::RouteId;
 
@@ -257,10 +257,8 @@ impl<T> Queue<T> {
                     continue;
                 }
             };
-            let opens =
-                std::mem::take(&mut self.fresh) && self.entries.range(..at).all(|e| matches!(e.load, Load::Lost));
-            if let Some(context) =
-                self.baseline.as_mut().filter(|_| opens).map(Baseline::records).filter(|b| !b.is_empty())
+            if std::mem::take(&mut self.fresh)
+                && let Some(context) = self.opening(at, &batches)
             {
                 env.forward(link, Parcel { batches: context, ..self.parcel(epoch, id, Kind::Context) });
             }
@@ -287,6 +285,25 @@ impl<T> Queue<T> {
             env.links.await_answer(link);
         }
         unreadable
+    }
+
+    /// The context with which an attempt opens, unless the receiver has had the records before the entry `at`.
+    fn opening(&mut self, at: usize, batches: &[Batch]) -> Option<Arc<Vec<Batch>>> {
+        let is_first = self.entries.range(..at).all(|before| matches!(before.load, Load::Lost));
+        let known = self.baseline.as_mut().filter(|_| is_first)?.records();
+        let replays = || self.plan.routes.leg(self.route).is_some_and(|leg| leg.baseline_for_relay);
+        Some(if known.is_empty() && replays() { firsts(batches) } else { known }).filter(|context| !context.is_empty())
+    }
+
+    /// Gives the stones of `epoch` their baseline: the records that came last before those that will be queued next.
+    pub fn rebase(&mut self, epoch: Epoch, mut latest: Baseline, env: &mut Env) {
+        if self.entries.is_empty() {
+            self.baseline = Some(latest);
+            self.rewind(0, env);
+        } else if let Some(context) = Some(latest.records()).filter(|context| !context.is_empty()) {
+            let bytes = weight(context.iter());
+            self.push(env, epoch, Vec::new(), Load::Context(context), bytes, None);
+        }
     }
 
     fn parcel(&self, epoch: Epoch, id: u64, kind: Kind) -> Parcel {

@@ -19,7 +19,7 @@ use super::parcel::{Kind, Parcel, repack, weight};
 use super::pipeline::{Exits, Pass, Pipeline};
 use super::progress::Progress;
 use super::queue::{Load, Outcome, Queue};
-use super::{Epoch, Plan, Uplink};
+use super::{Downlink, Epoch, Plan, Uplink};
 use crate::graph::RouteId;
 use crate::graph::routes::{LaneId, Leg, Stage};
 use crate::stones::Memory;
@@ -152,6 +152,10 @@ impl Relay {
 
     pub fn receive(&mut self, from: Sender, plan: &Arc<Plan>, leg: &Leg, parcel: Parcel, env: &mut Env) {
         let Parcel { kind, coverage, batches, marks, .. } = parcel;
+        // Two relays below may carry one host's records at once, each from its own place in the stream.
+        let gate = &plan.routes.gates[leg.gate];
+        let relayed = gate.hop.is_none() && gate.sources.len() < plan.graph.stones[gate.stone].from.len();
+        self.pipeline.apart = (relayed && self.seen.is_none()).then_some(from.link);
         match kind {
             Kind::Context => {
                 enter(&mut self.pipeline, plan, leg, batches, Pass::Context, env);
@@ -184,10 +188,15 @@ impl Relay {
                 self.add(plan.epoch, Some(from), coverage, inputs, env);
             }
         }
+        self.pipeline.apart = None;
         for mark in marks {
             self.progress.count(&mark, env.now.mono);
             self.marks.insert((mark.route, mark.host.clone()), mark);
         }
+    }
+
+    pub fn closed(&mut self, link: Downlink) {
+        self.pipeline.forget(link);
     }
 
     fn is_first_sight(&mut self, coverage: &[Span]) -> bool {
