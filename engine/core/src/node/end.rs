@@ -53,6 +53,8 @@ struct Work {
     answers: Vec<(Sender, Answer)>,
     bytes: usize,
     records: u64,
+    /// The plans that were taken out. Until the commit, the sink's checkpoint holds the state of their stones.
+    unwired: Vec<Epoch>,
 }
 
 struct Sink {
@@ -144,9 +146,23 @@ impl End {
 
     pub fn unwire(&mut self, epoch: Epoch, env: &mut Env) {
         self.unopened.iter_mut().for_each(|waiting| waiting.retain(|plan| plan.epoch != epoch));
+        if self.pipeline.has(epoch) && self.sink.is_some() && env.me.post == Post::Ranger {
+            self.work.unwired.push(epoch);
+            self.work.bytes += weight([]);
+        }
         self.pipeline.unwire(epoch, env);
         self.progress.prune(&self.pipeline);
         self.write(env);
+    }
+
+    /// The plans that are no longer loaded, and that a restart would need to read the last checkpoint.
+    pub fn unwired_plans(&self) -> impl Iterator<Item = Epoch> + '_ {
+        self.committing.iter().map(|(_, work)| work).chain([&self.work]).flat_map(|work| work.unwired.iter().copied())
+    }
+
+    /// The plans whose stones may have state in a checkpoint that is not back yet.
+    pub fn awaited_plans(&self) -> impl Iterator<Item = Epoch> + '_ {
+        self.unopened.iter().flatten().map(|plan| plan.epoch)
     }
 
     pub fn has_plans(&self) -> bool {
@@ -237,7 +253,7 @@ impl End {
         if self.progress.drive(&mut self.pipeline, finish, env) {
             self.write(env);
         }
-        if self.is_idle() {
+        if self.is_idle() && self.unopened.is_none() {
             self.worked_at = now;
         } else if self.commit_due(env).is_some_and(|due| due <= now) {
             self.commit(env);

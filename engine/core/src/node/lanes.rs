@@ -110,6 +110,22 @@ impl Lanes {
         self.relays.values_mut().for_each(|relay| relay.replan(env));
     }
 
+    /// Keeps plans loaded for the sinks that are still opening. One that a deploy has removed gets a deadline.
+    pub fn keep_awaited_plans(&self, env: &mut Env) {
+        let now = env.now.mono;
+        for (lane, end) in &self.ends {
+            if now < end.worked_at + REMOVED_DEADLINE
+                || env.plans.current.routes.legs.iter().any(|leg| leg.lane == *lane)
+            {
+                end.awaited_plans().for_each(|epoch| _ = env.plans.get(epoch, now));
+            }
+        }
+    }
+
+    pub fn unwired_plans(&self) -> impl Iterator<Item = Epoch> + '_ {
+        self.ends.values().flat_map(End::unwired_plans)
+    }
+
     /// Takes out the plans that are no longer in use, and then the lanes that have no plan and no hope or no work.
     pub fn sweep(&mut self, retired: &[Epoch], env: &mut Env) {
         for &epoch in retired {

@@ -33,6 +33,7 @@ mod taps;
 mod watch;
 mod zooms;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -274,6 +275,7 @@ impl Node {
     fn sweep(&mut self) {
         let Node { env, local, lanes, .. } = self;
         if self.next_sweep.take_if(|due| *due <= env.now.mono).is_some() {
+            lanes.keep_awaited_plans(env);
             let retired = env.plans.retire_idle(env.now.mono);
             local.gates.sweep(env);
             lanes.sweep(&retired, env);
@@ -283,9 +285,11 @@ impl Node {
         {
             self.next_sweep = Some(env.now.mono + SWEEP);
         }
-        if env.me.post == Post::Ranger && !env.plans.epochs().eq(self.told_plans.iter().copied()) {
-            self.told_plans = env.plans.epochs().collect();
-            env.effects.push_back(Effect::PlansInUse(self.told_plans.clone()));
+        let in_use = || lanes.unwired_plans().chain(env.plans.epochs());
+        if env.me.post == Post::Ranger && !in_use().eq(self.told_plans.iter().copied()) {
+            self.told_plans = in_use().collect();
+            let epochs: BTreeSet<Epoch> = in_use().collect();
+            env.effects.push_back(Effect::PlansInUse(epochs.into_iter().collect()));
         }
     }
 
