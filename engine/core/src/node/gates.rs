@@ -7,7 +7,7 @@ use prost::Message;
 
 use super::coverage::total;
 use super::env::Env;
-use super::outbox::Outbox;
+use super::outbox::{Outbox, Stored};
 use super::pipeline::Exits;
 use super::{Epoch, Level, Plan, Uplink};
 use crate::graph::routes::Gate;
@@ -23,15 +23,17 @@ pub(super) struct Gates {
     /// By gate, and by spy: the outboxes that it feeds.
     by_gate: Vec<Option<usize>>,
     by_spy: Vec<Vec<usize>>,
-    /// What an earlier run left in the disk spool, until its plan is known.
-    stored: Vec<(u64, wire::SpoolHead, usize)>,
+    /// What an earlier run left in the disk spool, until each of its routes is known.
+    stored: Vec<Stored>,
 }
 
 impl Gates {
     pub fn new(env: &mut Env) -> Gates {
         let found = env.spool.as_mut().map(|spool| spool.recover()).unwrap_or_default();
-        let read =
-            |(key, head, bytes): (u64, Vec<u8>, usize)| (key, Message::decode(&head[..]).unwrap_or_default(), bytes);
+        let read = |(key, head, bytes): (u64, Vec<u8>, usize)| {
+            let head = Message::decode(&head[..]).unwrap_or_default();
+            Stored { key, head, bytes, chunk: env.next_id(), taken: false }
+        };
         Gates { stored: found.into_iter().map(read).collect(), ..Gates::default() }
     }
 
@@ -65,40 +67,56 @@ impl Gates {
         for (outbox, gate) in &mut self.outboxes {
             outbox.replan(gate.map(|gate| &plan.routes.gates[gate]), env);
         }
-        self.recover(env);
+        self.recover(&plan, env);
     }
 
-    /// Queues what an earlier run left, as far as its plans are known.
-    pub fn recover(&mut self, env: &mut Env) {
+    /// Queues what an earlier run left on the routes that `plan` has, and asks for the plans of the rest.
+    ///
+    /// All of a route's records are queued at once, so they stay in order and ahead of new ones.
+    pub fn recover(&mut self, plan: &Arc<Plan>, env: &mut Env) {
         if env.plans.current.epoch.number() == 0 {
             return;
         }
-        for (key, head, bytes) in std::mem::take(&mut self.stored) {
-            match env.plans.get(Epoch(head.epoch), env.now.mono) {
-                Some(plan) => self.requeue(&plan, key, &head, bytes, env),
+        let mut loaded = None;
+        for mut stored in std::mem::take(&mut self.stored) {
+            for part in std::mem::take(&mut stored.head.routes) {
+                match plan.routes.leg(RouteId(part.route)) {
+                    Some(leg) => {
+                        let at = self.outbox(&plan.routes.gates[leg.gate]);
+                        self.outboxes[at].0.recover(plan, leg, &mut stored, part.span.unwrap_or_default(), env);
+                    }
+                    None => stored.head.routes.push(part),
+                }
+            }
+            let epoch = Epoch(stored.head.epoch);
+            match env.plans.get(epoch, env.now.mono) {
+                _ if stored.head.routes.is_empty() => self.close(stored, env),
+                Some(own) if own.epoch != epoch || own.epoch == plan.epoch => self.close(stored, env),
+                Some(own) => {
+                    loaded = Some(own);
+                    self.stored.push(stored);
+                }
                 None => {
-                    env.need_plan(Epoch(head.epoch));
-                    self.stored.push((key, head, bytes));
+                    env.need_plan(epoch);
+                    self.stored.push(stored);
                 }
             }
         }
+        loaded.inspect(|plan| self.recover(plan, env));
     }
 
-    fn requeue(&mut self, plan: &Arc<Plan>, key: u64, head: &wire::SpoolHead, bytes: usize, env: &mut Env) {
-        let leg = |part: &wire::SpoolRoute| plan.routes.leg(RouteId(part.route));
-        let lost: u64 =
-            head.routes.iter().filter(|part| leg(part).is_none()).map(|part| total(part.span.as_slice())).sum();
+    /// Ends an entry's recovery. The routes that it still names are in no plan.
+    fn close(&mut self, stored: Stored, env: &mut Env) {
+        let lost: u64 = stored.head.routes.iter().map(|part| total(part.span.as_slice())).sum();
         if lost > 0 {
             let why = "the ranger no longer has the graph of these records";
             env.log(Level::Warning, format!("{lost} records in the disk spool are lost: {why}"));
             env.retire(wire::RouteReport { produced: lost, lost: [(why.into(), lost)].into(), ..Default::default() });
         }
-        match head.routes.iter().find_map(leg) {
-            Some(leg) => {
-                let at = self.outbox(&plan.routes.gates[leg.gate]);
-                self.outboxes[at].0.recover(plan, key, head, bytes, env);
-            }
-            None => env.spool.iter_mut().for_each(|spool| spool.remove(key)),
+        if stored.taken {
+            self.outboxes.iter_mut().for_each(|(outbox, _)| outbox.release(Some(stored.chunk), env));
+        } else {
+            env.spool.iter_mut().for_each(|spool| spool.remove(stored.key));
         }
     }
 

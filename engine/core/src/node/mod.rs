@@ -120,8 +120,8 @@ impl Node {
                 let asked = env.plans.wanted.contains(&epoch);
                 env.plans.learn(epoch, plan.clone(), now.mono);
                 // A ranger that starts again names the plans it had in use, whose stones have state to take up.
-                plan.filter(|_| !asked && env.me.post == Post::Ranger).inspect(|plan| lanes.open(plan, env));
-                local.gates.recover(env);
+                plan.as_ref().filter(|_| !asked && env.me.post == Post::Ranger).inspect(|plan| lanes.open(plan, env));
+                local.gates.recover(&plan.unwrap_or_else(|| env.plans.current.clone()), env);
             }
             Input::Standing(standing) => self.stand(standing),
             Input::Taps(taps) => {

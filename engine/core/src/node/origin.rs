@@ -137,6 +137,14 @@ impl Origin {
         self.tell(env);
     }
 
+    /// Accounts for records of an earlier run that were dropped before they could be queued.
+    pub fn forfeit(&mut self, epoch: Epoch, span: Span, env: &mut Env) {
+        self.produced += span.length;
+        self.untold.0.insert(&[span]);
+        self.untold.2 = epoch;
+        self.tell(env);
+    }
+
     fn tell(&mut self, env: &mut Env) {
         if !self.telling && !self.untold.0.is_empty() {
             let (coverage, counted, epoch) = std::mem::take(&mut self.untold);

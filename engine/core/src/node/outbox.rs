@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cairn_proto::{Batch, Mono, Time, codec, wire};
+use cairn_proto::wire::{self, Span};
+use cairn_proto::{Batch, Mono, Time, codec};
 use prost::Message;
 
 use super::baseline::Baseline;
@@ -14,7 +15,6 @@ use super::origin::Origin;
 use super::parcel::{PARCEL_BYTES, repack, weight};
 use super::queue::{Load, Outcome};
 use super::{Epoch, Level, Plan, Uplink};
-use crate::graph::RouteId;
 use crate::graph::routes::{Gate, Leg, hash};
 
 /// The spool of a hop within the host.
@@ -31,6 +31,17 @@ struct Chunk {
     /// The routes that still need it.
     users: usize,
     key: Option<u64>,
+}
+
+/// An entry that an earlier run left in the disk spool.
+pub(super) struct Stored {
+    pub key: u64,
+    /// Its routes are those that it is not queued on yet.
+    pub head: wire::SpoolHead,
+    pub bytes: usize,
+    pub chunk: u64,
+    /// Whether an outbox has made it a chunk.
+    pub taken: bool,
 }
 
 #[derive(Default)]
@@ -111,20 +122,21 @@ impl Outbox {
         &mut self.routes[at]
     }
 
-    /// Takes back a chunk that an earlier run left in the disk spool.
-    pub fn recover(&mut self, plan: &Arc<Plan>, key: u64, head: &wire::SpoolHead, bytes: usize, env: &mut Env) {
-        let (chunk, mut users) = (env.next_id(), 0);
-        for (leg, span) in
-            head.routes.iter().filter_map(|part| Some((plan.routes.leg(RouteId(part.route))?, part.span?)))
-        {
-            if self.limit == 0 {
-                self.configure(plan, &plan.routes.gates[leg.gate]);
-            }
-            self.route(plan, leg, env).push(env, Epoch(head.epoch), span, Load::Stored(key), bytes, chunk);
-            users += 1;
+    /// Takes back one route's share of a chunk that an earlier run left. Until it is released, `stored` is a user too.
+    pub fn recover(&mut self, plan: &Arc<Plan>, leg: &Leg, stored: &mut Stored, span: Span, env: &mut Env) {
+        let (epoch, key, bytes, chunk) = (Epoch(stored.head.epoch), stored.key, stored.bytes, stored.chunk);
+        if self.limit == 0 {
+            self.configure(plan, &plan.routes.gates[leg.gate]);
         }
-        self.chunks.insert(chunk, Chunk { bytes, users, key: Some(key) });
-        self.bytes += bytes;
+        if !std::mem::replace(&mut stored.taken, true) {
+            self.chunks.insert(chunk, Chunk { bytes: weight([]) + bytes, users: 1, key: Some(key) });
+            self.bytes += weight([]) + bytes;
+        }
+        let kept = self.chunks.get_mut(&chunk).map(|chunk| chunk.users += 1).is_some();
+        match self.route(plan, leg, env) {
+            route if kept => route.push(env, epoch, span, Load::Stored(key), bytes, chunk),
+            route => route.forfeit(epoch, span, env),
+        }
     }
 
     #[inline]
@@ -210,7 +222,7 @@ impl Outbox {
         }
     }
 
-    fn release(&mut self, chunk: Option<u64>, env: &mut Env) {
+    pub fn release(&mut self, chunk: Option<u64>, env: &mut Env) {
         if let Some((id, chunk)) = chunk.and_then(|id| Some((id, self.chunks.get_mut(&id)?))) {
             chunk.users -= 1;
             if chunk.users == 0 {
