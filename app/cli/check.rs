@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use cairn_core::Registry;
-use cairn_core::graph::{self, Graph, HostSet, Producer, StoneDef, Stream};
+use cairn_core::graph::{self, Graph, HostSet, Producer, Promise, Routes, StoneDef, Stream};
 use cairn_proto::kind::Shape;
 use cairn_proto::text::printable;
 use serde_json::json;
 
 use super::diagnostics::{self, count};
 use super::reference::FieldEntry;
+use super::table::{self, aligned};
 
 /// Check a graph file, and show what it would run where
 #[derive(clap::Args)]
@@ -50,16 +51,17 @@ impl Args {
             Drawing::Dot => graph::dot(&graph),
             Drawing::Mermaid => graph::mermaid(&graph),
         });
+        let routes = Routes::new(&graph).map_err(anyhow::Error::msg)?.promises(&graph);
         let out = &mut std::io::stdout().lock();
         match drawing {
-            _ if global.json => writeln!(out, "{}", self.json(&graph, drawing))?,
+            _ if global.json => writeln!(out, "{}", self.json(&graph, &routes, drawing))?,
             Some(drawing) => out.write_all(drawing.as_bytes())?,
-            None => self.summary(out, &graph)?,
+            None => self.summary(out, &graph, &routes)?,
         }
         Ok(ExitCode::SUCCESS)
     }
 
-    fn json(&self, graph: &Graph, drawing: Option<String>) -> serde_json::Value {
+    fn json(&self, graph: &Graph, routes: &[Promise], drawing: Option<String>) -> serde_json::Value {
         let shape = |shape: &Shape| json!({ "name": shape.schema.name(), "open": shape.open, "fields": FieldEntry::all(shape, &[]) });
         let entry = |line: Line| {
             let mut entry =
@@ -71,15 +73,14 @@ impl Args {
         };
         let (streams, sinks): (Vec<_>, Vec<_>) =
             (streams(graph).map(entry).collect(), sinks(graph).map(entry).collect());
-        let mut report =
-            json!({ "ok": true, "errors": [], "warnings": graph.warnings, "streams": streams, "sinks": sinks });
+        let mut report = json!({ "ok": true, "errors": [], "warnings": graph.warnings, "streams": streams, "sinks": sinks, "routes": routes });
         if let Some(drawing) = drawing {
             report["drawing"] = drawing.into();
         }
         report
     }
 
-    fn summary(&self, out: &mut impl Write, graph: &Graph) -> std::io::Result<()> {
+    fn summary(&self, out: &mut impl Write, graph: &Graph, routes: &[Promise]) -> std::io::Result<()> {
         let spies = count(graph.spies.iter().filter(|spy| !spy.implicit).count(), "spy", "spies");
         let (stones, zooms) = (count(graph.stones.len(), "stone", "stones"), count(graph.zooms.len(), "zoom", "zooms"));
         writeln!(out, "{} is valid: {spies}, {stones}, {zooms}", diagnostics::name(&self.graph))?;
@@ -98,7 +99,14 @@ impl Args {
                 }
             }
         }
-        Ok(())
+        table::print(
+            out,
+            "\n",
+            ["ROUTE", "GUARANTEE"],
+            routes.iter().map(|it| [it.route.clone(), it.guarantee.to_string()]),
+        )?;
+        let caveats: std::collections::BTreeSet<_> = routes.iter().flat_map(|route| &route.caveats).collect();
+        caveats.into_iter().try_for_each(|caveat| writeln!(out, "note: {caveat}"))
     }
 }
 
@@ -129,16 +137,4 @@ fn fields(out: &mut impl Write, shape: &Shape, titled: bool) -> std::io::Result<
     let rows = FieldEntry::all(shape, &[]).into_iter().map(|it| [it.name, it.r#type, it.role, it.unit]);
     let more = shape.open.then(|| "(and any others)".into());
     aligned(rows.collect()).into_iter().chain(more).try_for_each(|row| writeln!(out, "    {row}"))
-}
-
-/// Pads cells into columns.
-fn aligned<const N: usize>(rows: Vec<[String; N]>) -> Vec<String> {
-    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned())).collect();
-    // One long cell must not push a whole column off the screen.
-    let width =
-        |at: usize| rows.iter().map(|row| row[at].chars().count()).filter(|&width| width <= 40).max().unwrap_or(0);
-    let widths: [usize; N] = std::array::from_fn(width);
-    let line =
-        |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
-    rows.iter().map(|row| line(row).trim_end().into()).collect()
 }

@@ -21,23 +21,32 @@ pub fn load(path: &Path, registry: &Registry, json: bool) -> anyhow::Result<Opti
 
 /// Like [`load`], and keeps the file's `[[tests]]`.
 pub fn load_with_cases(path: &Path, registry: &Registry, json: bool) -> anyhow::Result<Option<(Graph, Vec<Case>)>> {
-    let name = name(path);
-    let text = read(path).with_context(|| format!("cannot read the graph file {name}"))?;
+    let text = read(path)?;
     match Graph::parse_with_cases(&text, registry) {
         Ok((graph, cases)) => {
-            write!(std::io::stderr(), "{}", render(&name, &text, &graph.warnings, Severity::Warning)?).ok();
+            warn(path, &text, &graph.warnings)?;
             return Ok(Some((graph, cases)));
         }
         // A reader that has gone must not turn a failure into a success, so errors in writing are dropped.
         Err(errors) if json => {
             writeln!(std::io::stdout(), "{}", serde_json::json!({ "ok": false, "errors": errors })).ok();
         }
-        Err(errors) => {
-            let shown = render(&name, &text, &errors, Severity::Error)?;
-            writeln!(std::io::stderr(), "{shown}error: {name} did not pass its check").ok();
-        }
+        Err(errors) => fail(path, &text, &errors)?,
     }
     Ok(None)
+}
+
+/// Shows a file's warnings on standard error.
+pub fn warn(path: &Path, text: &str, warnings: &[Diagnostic]) -> anyhow::Result<()> {
+    write!(std::io::stderr(), "{}", render(&name(path), text, warnings, Severity::Warning)?).ok();
+    Ok(())
+}
+
+/// Shows a file's errors on standard error.
+pub fn fail(path: &Path, text: &str, errors: &[Diagnostic]) -> anyhow::Result<()> {
+    let (name, shown) = (name(path), render(&name(path), text, errors, Severity::Error)?);
+    writeln!(std::io::stderr(), "{shown}error: {name} did not pass its check").ok();
+    Ok(())
 }
 
 /// What messages call the file.
@@ -50,7 +59,12 @@ pub fn count(number: usize, one: &str, many: &str) -> String {
     format!("{number} {}", if number == 1 { one } else { many })
 }
 
-fn read(path: &Path) -> anyhow::Result<String> {
+/// The text of the graph file at `path`, where `-` is standard input.
+pub fn read(path: &Path) -> anyhow::Result<String> {
+    read_text(path).with_context(|| format!("cannot read the graph file {}", name(path)))
+}
+
+fn read_text(path: &Path) -> anyhow::Result<String> {
     let input: Box<dyn Read> =
         if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
     // UTF-16 takes twice the room, and a mark.

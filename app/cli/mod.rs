@@ -2,16 +2,27 @@
 
 mod check;
 mod credential;
+mod daemons;
+mod deploy;
 mod diagnostics;
+mod hosts;
 mod reference;
+mod remote;
 mod sample;
+mod spy;
+mod status;
+mod table;
+mod tap;
 mod test;
+mod zoom;
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use cairn_core::Registry;
 use clap::Parser;
+use tracing::level_filters::LevelFilter;
 
 /// A stream-processing monitor for HPC and GPU clusters.
 #[derive(Parser)]
@@ -37,28 +48,64 @@ struct Global {
 
 impl Global {
     fn dir(&self) -> anyhow::Result<PathBuf> {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let state = variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")));
-        let dir = self.dir.clone().or_else(|| Some(state?.join("cairn")));
+        let dir = self.dir.clone().or_else(cairn_runtime::client::default_dir);
         dir.ok_or_else(|| anyhow::anyhow!("HOME is not set, so there is no default directory; pass --dir"))
     }
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
+    Run(daemons::Run),
     Init(credential::Init),
     #[command(subcommand)]
     Credential(credential::Command),
+    Ranger(daemons::Ranger),
+    Patrol(daemons::Patrol),
     Check(check::Args),
     Test(test::Args),
+    Plan(deploy::Plan),
+    Deploy(deploy::Deploy),
+    Rollback(deploy::Rollback),
+    Graph(deploy::Graph),
+    Spy(spy::Args),
+    Zoom(zoom::Args),
+    Silence(hosts::Silence),
+    Forget(hosts::Forget),
+    Tap(tap::Args),
+    Status(status::Args),
+    Log(status::Log),
     Sample(sample::Args),
     Reference(reference::Args),
+}
+
+/// Logs go to standard error. `CAIRN_LOG` is `off`, `error`, `warn` or `info`.
+fn start_logging() {
+    let level = std::env::var("CAIRN_LOG").ok().filter(|level| !level.is_empty()).and_then(|level| level.parse().ok());
+    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let logger = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_ansi(colour);
+    // A user's own binary may have a logger already.
+    _ = logger.with_max_level(level.unwrap_or(LevelFilter::INFO)).log_internal_errors(false).try_init();
 }
 
 /// Runs Cairn's command line with the kinds in `registry`.
 pub fn main(registry: Registry) -> ExitCode {
     let Cli { global, command } = Cli::parse();
+    start_logging();
     let result = match command {
+        Command::Run(args) => args.run(&global, registry),
+        Command::Ranger(args) => args.run(&global, registry),
+        Command::Patrol(args) => args.run(&global, registry),
+        Command::Plan(args) => args.run(&global),
+        Command::Deploy(args) => args.run(&global),
+        Command::Rollback(args) => args.run(&global),
+        Command::Graph(args) => args.run(&global),
+        Command::Spy(args) => args.run(&global),
+        Command::Zoom(args) => args.run(&global),
+        Command::Silence(args) => args.run(&global),
+        Command::Forget(args) => args.run(&global),
+        Command::Tap(args) => args.run(&global),
+        Command::Status(args) => args.run(&global),
+        Command::Log(args) => args.run(&global),
         Command::Init(args) => args.run(&global),
         Command::Credential(args) => args.run(&global),
         Command::Check(args) => args.run(&global, &registry),

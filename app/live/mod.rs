@@ -18,8 +18,12 @@ use canvas::Look;
 use latest::{Latest, Stream};
 use plain::Plain;
 
-/// The built-in graph. It needs [`Screen`] in the registry.
-pub const GRAPH: &str = include_str!("graph.toml");
+const GRAPH: &str = include_str!("graph.toml");
+
+/// The built-in graph, which needs [`Screen`] in the registry. With `json` it prints its records instead.
+pub fn graph(json: bool) -> String {
+    if json { GRAPH.replace("kind = \"screen\"", "kind = \"file\"\npath = \"-\"") } else { GRAPH.into() }
+}
 
 /// The `screen` sink.
 #[derive(Debug)]

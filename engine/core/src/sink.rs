@@ -126,6 +126,13 @@ impl Blueprint {
     pub fn build(&self, site: &Site) -> Result<Box<dyn Sink>, SinkError> {
         (self.build)(site)
     }
+
+    /// The same sink, which opens only if `guard` allows it then.
+    #[doc(hidden)]
+    pub fn guarded(self, guard: impl Fn(&Site) -> Result<(), SinkError> + Send + Sync + 'static) -> Blueprint {
+        let Blueprint { outline, build } = self;
+        Blueprint { outline, build: Arc::new(move |site| guard(site).and_then(|()| build(site))) }
+    }
 }
 
 impl std::fmt::Debug for Blueprint {

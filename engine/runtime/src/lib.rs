@@ -1,10 +1,23 @@
 //! The part of Cairn's engine that touches the world: daemons, transport, credentials, sinks and the client.
 
+pub mod client;
 pub mod clock;
+pub mod daemon;
+mod error;
 mod files;
 pub mod permit;
 pub mod sinks;
-#[allow(dead_code)]
 mod spool;
 pub mod transport;
 pub mod trust;
+
+pub use error::Error;
+use error::panic_text;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// A runtime that lives on the thread that drives it.
+fn runtime() -> Result<tokio::runtime::Runtime, Error> {
+    let built = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    built.map_err(|error| Error::new(format!("cannot start an event loop: {error}")))
+}

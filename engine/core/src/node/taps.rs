@@ -19,8 +19,7 @@ struct Tap {
 impl Tap {
     /// The ranger has checked it, so it fails only if the ranger is of a newer version.
     fn new(tap: &wire::Tap) -> Option<Tap> {
-        let hosts =
-            if tap.hosts.is_empty() { None } else { Some(HostSet::parse(&tap.hosts, &Default::default()).ok()?) };
+        let hosts = if tap.hosts.is_empty() { None } else { Some(HostSet::parse_listed(&tap.hosts).ok()?) };
         let condition = if tap.condition.is_empty() { None } else { Some(Expr::parse(&tap.condition).ok()?) };
         Some(Tap { id: tap.id, stream: tap.stream.clone(), hosts, condition: condition.map(Condition::new) })
     }

@@ -25,6 +25,21 @@ pub fn parse_listen(text: &str) -> Result<SocketAddr, TransportError> {
     Ok(found(text, split(text)?.to_socket_addrs())?[0])
 }
 
+/// Checks the form of an address to dial. Its name may not resolve yet.
+pub(crate) fn check_address(text: &str) -> Result<(), TransportError> {
+    split(text).map(drop)
+}
+
+/// The address that a listener at `bound` gives out. A `given` one with no port takes that of `bound`.
+pub(crate) fn advertised(given: Option<&str>, bound: SocketAddr) -> String {
+    match given.map(|text| (text, split_at_port(text))) {
+        Some((_, Ok((host, None)))) if host.contains(':') => format!("[{host}]:{}", bound.port()),
+        Some((_, Ok((host, None)))) => format!("{host}:{}", bound.port()),
+        Some((text, _)) => text.into(),
+        None => bound.to_string(),
+    }
+}
+
 /// The addresses to dial, of which there is at least one. Only a name needs a thread for its look-up.
 pub(super) async fn resolve(text: &str) -> Result<Vec<SocketAddr>, TransportError> {
     let (host, port) = split(text)?;
@@ -64,6 +79,10 @@ fn malformed(text: &str, why: &str) -> TransportError {
 }
 
 fn split(text: &str) -> Result<(&str, u16), TransportError> {
+    split_at_port(text).map(|(host, port)| (host, port.unwrap_or(DEFAULT_PORT)))
+}
+
+fn split_at_port(text: &str) -> Result<(&str, Option<u16>), TransportError> {
     let misshapen = || malformed(text, "write HOST, HOST:PORT or [IPV6]:PORT");
     let (host, port) = match text.strip_prefix('[') {
         Some(rest) => match rest.split_once(']').ok_or_else(misshapen)? {
@@ -78,7 +97,7 @@ fn split(text: &str) -> Result<(&str, u16), TransportError> {
     if is_number || text.contains(|c: char| c.is_whitespace() || c.is_control() || c == '/' || c == ',') {
         return Err(misshapen());
     }
-    let port = port.map_or(Ok(DEFAULT_PORT), str::parse);
+    let port = port.map(str::parse).transpose();
     Ok((host, port.map_err(|_| malformed(text, "its port must be a number up to 65535"))?))
 }
 

@@ -10,10 +10,12 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::settings::{self, CONNECT_TIMEOUT, IDLE_TIMEOUT};
 use super::{Connection, TransportError, address, tls};
-use crate::trust::Credential;
+use crate::trust::{Credential, Identity};
 
 /// The start that each address of a name has over the next.
 const STAGGER: Duration = Duration::from_millis(100);
+/// The same for each of several names.
+const NEXT_ADDRESS: Duration = Duration::from_millis(300);
 /// How long closing waits for its last packets.
 const CLOSE_WAIT: Duration = Duration::from_millis(250);
 const SHUTTING_DOWN: &str = "shutting down";
@@ -122,6 +124,42 @@ impl Endpoint {
                 Ok(None) => return Err(refusal.or(unreachable).unwrap_or(silence)),
                 Err(_) => return Err(refusal.unwrap_or(silence)),
             }
+        }
+    }
+
+    /// Dials each address in turn, without waiting long for one that is silent, and gives the first connection to a
+    /// peer that `fits`, with its address's place in the list.
+    ///
+    /// # Errors
+    /// If there is none. A refusal is reported ahead of silence.
+    pub async fn connect_any(
+        &self,
+        addresses: &[String],
+        fits: impl Fn(&Identity) -> bool,
+    ) -> Result<(usize, Connection), TransportError> {
+        let (mut untried, mut attempts) = (addresses.iter().cloned().enumerate(), JoinSet::new());
+        let mut failure = None;
+        loop {
+            if let Some((at, address)) = untried.next() {
+                let endpoint = self.clone();
+                attempts.spawn(async move { endpoint.connect(&address).await.map(|connection| (at, connection)) });
+            }
+            let error = match timeout(NEXT_ADDRESS, attempts.join_next()).await {
+                Ok(Some(attempt)) => match attempt.map_err(TransportError::failed).flatten() {
+                    Ok(found) if fits(found.1.peer()) => return Ok(found),
+                    Ok((_, other)) => TransportError::Address(format!(
+                        "{} is a {}, not the ranger",
+                        other.remote(),
+                        other.peer().role
+                    )),
+                    Err(error) => error,
+                },
+                Ok(None) => {
+                    return Err(failure.unwrap_or_else(|| TransportError::Address("no address was given".into())));
+                }
+                Err(_) => continue,
+            };
+            failure = failure.filter(|first| !matches!(first, TransportError::NoAnswer(_))).or(Some(error));
         }
     }
 

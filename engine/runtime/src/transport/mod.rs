@@ -15,6 +15,7 @@ mod tests;
 mod tls;
 
 pub use address::{DEFAULT_PORT, parse_listen};
+pub(crate) use address::{advertised, check_address};
 pub use connection::Connection;
 pub use endpoint::{Endpoint, Incoming};
 pub use error::TransportError;

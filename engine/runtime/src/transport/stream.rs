@@ -165,6 +165,13 @@ impl Reader {
         frame.and_then(|frame| frame.map(decode).transpose()).inspect_err(|error| self.fail(error))
     }
 
+    /// Treats the last frame as malformed, for a fault that only its reader can see.
+    pub fn reject(&mut self, why: impl ToString) -> TransportError {
+        let error = TransportError::BadFrame(why.to_string());
+        self.fail(&error);
+        error
+    }
+
     fn fail(&mut self, error: &TransportError) {
         match error {
             TransportError::BadFrame(_) if self.tunnelled => _ = self.stream.stop(ABANDONED),

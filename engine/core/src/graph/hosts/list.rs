@@ -35,6 +35,11 @@ impl HostSet {
         HostSet::slip(text, groups).map_or(Ok(hosts), Err)
     }
 
+    /// Reads back what a set that is not empty prints as.
+    pub fn parse_listed(text: &str) -> Result<HostSet, Problem> {
+        HostSet::parse_trusting(text, &IndexMap::new())
+    }
+
     /// Like `parse`, and takes every word at its face.
     pub(in crate::graph) fn parse_trusting(text: &str, groups: &IndexMap<String, HostSet>) -> Result<HostSet, Problem> {
         let mut named = IndexMap::new();

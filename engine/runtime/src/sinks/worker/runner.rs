@@ -65,10 +65,7 @@ impl Runner<'_> {
         mark(Some(Instant::now()))?;
         let result = catch_unwind(AssertUnwindSafe(|| call().map_err(|error| error.to_string())));
         mark(None)?;
-        let panicked = |panic: Box<dyn std::any::Any + Send>| {
-            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            Err(format!("the sink panicked: {}", text.unwrap_or("it gave no reason")))
-        };
+        let panicked = |panic: Box<_>| Err(format!("the sink panicked: {}", crate::panic_text(&*panic)));
         result.unwrap_or_else(panicked).map_err(Stop::Failed)
     }
 

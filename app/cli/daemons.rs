@@ -1,0 +1,127 @@
+//! `cairn run`, `cairn ranger` and `cairn patrol`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use cairn_core::Registry;
+use cairn_core::graph::Graph;
+use cairn_proto::units::Span;
+use cairn_runtime::daemon::{self, PatrolOptions, RangerOptions, RunOptions};
+use cairn_runtime::permit::Permit;
+use cairn_runtime::transport::{DEFAULT_PORT, parse_listen};
+
+use super::{Global, diagnostics};
+use crate::live;
+
+/// Run a graph on this host alone, or with no graph show this host live
+///
+/// This host belongs to every group, so a cluster's graph can be tried here. It ends when all its spies have ended.
+#[derive(clap::Args)]
+pub struct Run {
+    /// The graph file, or - for standard input
+    graph: Option<PathBuf>,
+    /// Stop after this long
+    #[arg(long = "for", value_name = "TIME")]
+    lasts: Option<Span>,
+    /// The host in its records [default: this host's name, up to the first dot]
+    #[arg(long)]
+    name: Option<String>,
+}
+
+/// Run the daemon that holds the cluster's graph and deploys it
+#[derive(clap::Args)]
+pub struct Ranger {
+    /// The UDP address to listen on. A port alone means every IPv4 interface
+    #[arg(long, value_name = "ADDR", default_value_t = DEFAULT_PORT.to_string())]
+    listen: String,
+    #[command(flatten)]
+    permit: Permissions,
+}
+
+/// Run the daemon that every node has
+#[derive(clap::Args)]
+pub struct Patrol {
+    /// The ranger's address, or those of relays that lead to it
+    #[arg(long, env = "CAIRN_RANGER", value_name = "ADDR[,ADDR]", value_delimiter = ',', required = true)]
+    ranger: Vec<String>,
+    /// Its name in graph files [default: this host's name, up to the first dot]
+    #[arg(long)]
+    name: Option<String>,
+    /// Be a relay, and listen on this UDP address
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// Where senders reach this relay [default: where it listens, or else the address that the ranger sees]
+    #[arg(long, value_name = "ADDR", requires = "listen")]
+    advertise: Option<String>,
+    #[command(flatten)]
+    permit: Permissions,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "What a graph may do here")]
+struct Permissions {
+    /// The shortest interval of a spy
+    #[arg(long, value_name = "TIME", default_value = "10ms")]
+    min_interval: Span,
+    /// Read files under this directory; may be repeated
+    #[arg(long, value_name = "DIR")]
+    allow_read: Vec<PathBuf>,
+    /// Write files under this directory, besides out/ under --dir; may be repeated
+    #[arg(long, value_name = "DIR")]
+    allow_write: Vec<PathBuf>,
+    /// Use standard input and output, as the path -
+    #[arg(long)]
+    allow_stdio: bool,
+}
+
+impl From<Permissions> for Permit {
+    fn from(flags: Permissions) -> Permit {
+        Permit {
+            min_interval: flags.min_interval.0,
+            read: flags.allow_read,
+            write: flags.allow_write,
+            stdio: flags.allow_stdio,
+        }
+    }
+}
+
+impl Run {
+    pub fn run(self, global: &Global, mut registry: Registry) -> anyhow::Result<ExitCode> {
+        let graph = match &self.graph {
+            Some(path) => diagnostics::load(path, &registry, global.json)?,
+            None => {
+                registry = registry.sink::<live::Screen>();
+                let graph = Graph::parse(&live::graph(global.json), &registry);
+                Some(graph.map_err(|errors| anyhow::anyhow!("the built-in graph is wrong: {}", errors[0]))?)
+            }
+        };
+        let Some(graph) = graph else { return Ok(ExitCode::FAILURE) };
+        let (name, lasts) = (self.name.unwrap_or_else(daemon::host_name), self.lasts.map(|lasts| lasts.0));
+        daemon::run(RunOptions { dir: global.dir().ok(), name, graph, lasts }, registry)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Ranger {
+    pub fn run(self, global: &Global, registry: Registry) -> anyhow::Result<ExitCode> {
+        let options =
+            RangerOptions { dir: global.dir()?, listen: parse_listen(&self.listen)?, permit: self.permit.into() };
+        daemon::ranger(options, registry)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Patrol {
+    pub fn run(self, global: &Global, registry: Registry) -> anyhow::Result<ExitCode> {
+        let options = PatrolOptions {
+            dir: global.dir()?,
+            name: self.name.unwrap_or_else(daemon::host_name),
+            ranger: self.ranger.iter().map(|address| address.trim().into()).collect(),
+            listen: self.listen.as_deref().map(parse_listen).transpose()?,
+            advertise: self.advertise,
+            permit: self.permit.into(),
+        };
+        daemon::patrol(options, registry)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

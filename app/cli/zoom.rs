@@ -1,0 +1,82 @@
+//! `cairn zoom`: starts, stops and lists the zooms of the deployed graph.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use cairn_core::graph::compress;
+use cairn_proto::units::Span;
+use cairn_runtime::client::Zoom;
+
+use super::remote::{Remote, about, show};
+use super::{Global, table};
+
+/// Start, stop or list zooms: rises in detail that end by themselves
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Start a zoom, even in its cooldown, or give one that runs a new end
+    Start {
+        /// The zoom's name in the graph
+        name: String,
+        /// A group or a host list [default: the zoom's `scope`, if that is a group]
+        #[arg(long, value_name = "HOSTS")]
+        on: Option<String>,
+        /// How long it runs [default: the zoom's `lasts`]
+        #[arg(long = "for", value_name = "TIME")]
+        lasts: Option<Span>,
+    },
+    /// End a zoom before its time
+    Stop {
+        /// The zoom's name in the graph
+        name: String,
+        /// A group or a host list [default: wherever it runs]
+        #[arg(long, value_name = "HOSTS")]
+        on: Option<String>,
+    },
+    /// Show the zooms that run
+    List,
+}
+
+impl Args {
+    pub fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
+        let client = self.remote.connect(global)?;
+        let (name, verb, applied) = match &self.command {
+            Command::Start { name, on, lasts } => {
+                (name, "runs", client.start_zoom(name, on.as_deref(), lasts.map(|it| it.0))?)
+            }
+            Command::Stop { name, on } => (name, "has ended", client.stop_zoom(name, on.as_deref())?),
+            Command::List => {
+                let zooms = client.status()?.zooms;
+                let for_people = |out: &mut Vec<u8>| {
+                    if zooms.is_empty() { writeln!(out, "no zoom runs") } else { print(out, "", &zooms) }
+                };
+                return show(global, &serde_json::json!({ "zooms": zooms }), for_people);
+            }
+        };
+        show(global, &applied, |out| {
+            match applied.hosts.as_str() {
+                "" => writeln!(out, "zoom {name} was not running on a host that answers")?,
+                hosts => writeln!(out, "zoom {name} {verb} on {hosts}")?,
+            }
+            about(out, "not reached", &applied.unreachable)
+        })
+    }
+}
+
+pub fn print(out: &mut impl Write, lead: &str, zooms: &[Zoom]) -> io::Result<()> {
+    let mut groups: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    zooms.iter().for_each(|zoom| {
+        groups.entry((&zoom.zoom, table::left(zoom.remaining), &zoom.cause)).or_default().push(&zoom.host)
+    });
+    let rows =
+        groups.into_iter().map(|((zoom, left, cause), hosts)| [zoom.clone(), compress(hosts), left, cause.clone()]);
+    table::print(out, lead, ["ZOOM", "HOSTS", "LEFT", "CAUSE"], rows)
+}

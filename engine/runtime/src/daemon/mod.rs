@@ -1,0 +1,126 @@
+//! The daemons: thin shells that give a [`Node`](cairn_core::node::Node) its clock, threads, disk and network.
+//!
+//! Each runs on one thread, besides those of sinks and of spies that may block. A `station` drives the node. A patrol
+//! joins the ranger and does as its `follower` is told; the ranger's own node is told through a follower too.
+
+mod feed;
+mod follower;
+pub(crate) mod home;
+mod links;
+mod patrol;
+mod peers;
+mod ranger;
+mod readers;
+mod relay;
+mod server;
+mod session;
+mod shutdown;
+mod solo;
+mod station;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use cairn_core::Registry;
+use cairn_core::graph::Graph;
+
+use crate::Error;
+use crate::permit::Permit;
+
+/// The version of the messages in `control.proto` and `link.proto`.
+pub(crate) const PROTOCOL: u32 = 1;
+
+/// How to run a patrol.
+#[derive(Debug)]
+pub struct PatrolOptions {
+    /// Its credentials and state.
+    pub dir: PathBuf,
+    /// Its name in graph files.
+    pub name: String,
+    /// The addresses of the ranger, or of relays that lead to it.
+    pub ranger: Vec<String>,
+    /// Where it listens as a relay.
+    pub listen: Option<SocketAddr>,
+    /// Where senders reach it, if that is not where it listens.
+    pub advertise: Option<String>,
+    /// What a graph may do here.
+    pub permit: Permit,
+}
+
+/// How to run the ranger.
+#[derive(Debug)]
+pub struct RangerOptions {
+    /// Its credentials and state.
+    pub dir: PathBuf,
+    /// Where it listens.
+    pub listen: SocketAddr,
+    /// What a graph may do here.
+    pub permit: Permit,
+}
+
+/// How to run a graph on this host alone.
+#[derive(Debug)]
+pub struct RunOptions {
+    /// Where clients find it.
+    pub dir: Option<PathBuf>,
+    /// The host's name in its records.
+    pub name: String,
+    /// The graph.
+    pub graph: Graph,
+    /// When to stop, if its spies have not ended by then.
+    pub lasts: Option<Duration>,
+}
+
+/// Runs a patrol until a signal stops it.
+///
+/// # Errors
+/// If it cannot start, or the ranger will not have it.
+pub fn patrol(options: PatrolOptions, registry: Registry) -> Result<(), Error> {
+    block_on(patrol::run(options, registry))
+}
+
+/// Runs the ranger until a signal stops it.
+///
+/// # Errors
+/// If it cannot start.
+pub fn ranger(options: RangerOptions, registry: Registry) -> Result<(), Error> {
+    block_on(ranger::run(options, registry))
+}
+
+/// Runs a ranger and a patrol in one, until its spies end, its time is up or a signal stops it.
+///
+/// # Errors
+/// If it cannot start, an input could not be read, or records did not reach their sinks.
+pub fn run(options: RunOptions, registry: Registry) -> Result<(), Error> {
+    block_on(solo::run(options, registry))
+}
+
+/// This host's name as Slurm has it: up to the first dot.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().split('.').next().unwrap_or_default().into()
+}
+
+fn block_on(daemon: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+    let runtime = crate::runtime()?;
+    let result = runtime.block_on(daemon);
+    // A name that is still being looked up must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Bytes from the system's generator. Diskless nodes that boot together must not draw the same.
+fn random<const N: usize>() -> [u8; N] {
+    let drawn = ring::rand::generate(&ring::rand::SystemRandom::new()).map(|random| random.expose());
+    drawn.unwrap_or_else(|_| std::array::from_fn(|_| fastrand::u8(..)))
+}
+
+/// Does work that waits for the disk, off the node's thread.
+async fn on_disk<T: Send + 'static>(work: impl FnOnce() -> Result<T, String> + Send + 'static) -> Result<T, String> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string())?
+}

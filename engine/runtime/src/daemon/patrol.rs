@@ -1,0 +1,170 @@
+//! The daemon on every node. It keeps trying to reach the ranger, and runs its last plan in the meantime.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cairn_core::Registry;
+use cairn_core::graph::check_host_name;
+use cairn_core::node::{Epoch, Me, Post as Role, Spool};
+use cairn_proto::text::printable;
+use cairn_proto::wire::{self, order::What};
+use prost::Message;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::follower::Follower;
+use super::home::{self, Home, HomeError};
+use super::peers::Peers;
+use super::relay::Relay;
+use super::session::{End, Joiner, Post};
+use super::shutdown::{self, Signals};
+use super::station::{Setup, Station};
+use super::{PatrolOptions, on_disk, random, server};
+use crate::spool::DiskSpool;
+use crate::transport::{Endpoint, TransportError, check_address};
+use crate::trust::{self, Credential};
+use crate::{Error, files};
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(2);
+const FAREWELL: Duration = Duration::from_secs(1);
+/// The file with its last `Assignment`.
+const KEPT: &str = "assignment";
+
+pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<(), Error> {
+    let PatrolOptions { dir, name, ranger, listen, advertise, permit } = options;
+    let mut signals = Signals::new()?;
+    check_host_name(&name)
+        .map_err(|why| Error::new(format!("`{}` cannot be a patrol's name: {why}", printable(&name))))?;
+    if ["all", super::ranger::NAME].contains(&name.as_str()) {
+        return Err(Error::new(format!(
+            "`{name}` is a group in every graph; give this patrol another name with --name"
+        )));
+    }
+    ranger.iter().chain(&advertise).try_for_each(|address| check_address(address))?;
+    let roles = if listen.is_some() { &[trust::Role::Relay][..] } else { &[trust::Role::Patrol, trust::Role::Relay] };
+    let credential = Credential::find(&dir, roles, Some(&name))?;
+    let home = match Home::take(dir.join(home::PATROLS).join(&name)) {
+        Err(error @ HomeError::InUse(_)) => {
+            return Err(Error::new(format!("a patrol named {name} runs already: {error}")));
+        }
+        home => home.inspect_err(|error| tracing::warn!("{error}; this patrol keeps nothing on disk")).ok(),
+    };
+    let endpoint = listen.map_or_else(|| Endpoint::client(&credential), |at| Endpoint::listen(at, &credential))?;
+    let spool = home.as_ref().map(|home| open_spool(&home.path.join("spool"))).transpose()?;
+
+    let me = Me { name: name.as_str().into(), post: Role::Patrol, incarnation: u64::from_le_bytes(random()) };
+    let (permit, out, peers) =
+        (Arc::new(permit), dir.join(home::OUT), Peers::new(me.name.clone(), Some(endpoint.clone())));
+    let setup = Setup { me: me.clone(), permit: permit.clone(), out: out.clone(), ledgers: None, spool };
+    let (station, post) = (Station::new(setup, peers.clone())?, Arc::new(Post::default()));
+    let (handle, letters) = (station.handle(), post.clone());
+    let mut station = tokio::spawn(station.run(move |effect| letters.take(effect)));
+    if let Some(address) = endpoint.local_addr() {
+        tracing::info!("listening on {address}");
+        let relay = Arc::new(Relay { name, station: handle.clone(), peers: peers.clone() });
+        tokio::spawn(server::serve(endpoint.clone(), move |hello, writer, reader| {
+            relay.clone().serve(hello, writer, reader)
+        }));
+    }
+
+    let address = endpoint
+        .local_addr()
+        .map(|bound| crate::transport::advertised(advertise.as_deref(), bound))
+        .unwrap_or_default();
+    let join =
+        wire::Join { incarnation: me.incarnation, address, software: crate::VERSION.into(), challenge: Vec::new() };
+    let follower =
+        Follower { me, registry, permit, out, listens: listen.is_some(), station: handle.clone(), peers, parsed: None };
+    let joiner =
+        Joiner { follower, credential, post: post.clone(), join, assignment: watch::Sender::new(None), joins: 0 };
+    let kept = home.as_ref().map(|home| home.path.join(KEPT));
+    kept.clone().map(|path| tokio::spawn(keep(path, joiner.assignment.subscribe())));
+    let mut joining = tokio::spawn(stay_joined(joiner, endpoint.clone(), ranger, kept));
+
+    let result = tokio::select! {
+        () = signals.next() => Ok(()),
+        error = &mut joining => Err(error.unwrap_or_else(Error::new)),
+        ended = &mut station => return Err(shutdown::crashed(ended)),
+    };
+    let report = shutdown::drain(&handle, &mut signals).await;
+    shutdown::account(&report).inspect(|left| tracing::warn!("{left}"));
+    _ = timeout(FAREWELL, post.farewell(report)).await;
+    joining.abort();
+    tokio::join!(handle.close(), endpoint.close());
+    result
+}
+
+pub(super) fn open_spool(path: &Path) -> Result<Box<dyn Spool>, Error> {
+    let spool = DiskSpool::open(path)
+        .map_err(|error| Error::new(format!("cannot open the spool {}: {error}", path.display())))?;
+    Ok(Box::new(spool))
+}
+
+/// Gives the reason if the patrol is refused before it has ever joined. After that it never gives up.
+async fn stay_joined(
+    mut joiner: Joiner,
+    endpoint: Endpoint,
+    mut addresses: Vec<String>,
+    mut kept: Option<PathBuf>,
+) -> Error {
+    // Patrols that list the same relays start with different ones.
+    let first = xxh3_64(joiner.follower.me.name.as_bytes()) as usize % addresses.len().max(1);
+    addresses.rotate_left(first);
+    let (mut pause, mut told) = (FIRST_RETRY, String::new());
+    loop {
+        let joins = joiner.joins;
+        let why = match endpoint.connect_any(&addresses, |_| true).await {
+            Ok((at, connection)) => {
+                addresses.rotate_left(at + 1);
+                match joiner.session(&connection).await {
+                    End::Rejected(why) if joins == 0 => {
+                        return Error::new(format!("the ranger refused this patrol: {}", printable(&why)));
+                    }
+                    end => end.to_string(),
+                }
+            }
+            Err(error @ (TransportError::OtherCluster(_) | TransportError::Expired(_)))
+                if joins == 0 && addresses.len() == 1 =>
+            {
+                return error.into();
+            }
+            Err(error) => error.to_string(),
+        };
+        if joiner.joins > joins {
+            tracing::warn!("lost the ranger: {}", printable(&why));
+            (pause, kept) = (FIRST_RETRY, None);
+        } else if why != told {
+            tracing::warn!("cannot join the ranger, and will keep trying: {}", printable(&why));
+        }
+        told = why;
+        kept.take().inspect(|path| resume(path, &mut joiner.follower));
+        sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
+        pause = LAST_RETRY.min(2 * pause);
+    }
+}
+
+/// Runs the plan that an earlier run was given. That is second best, since the cluster may have moved on.
+fn resume(path: &Path, follower: &mut Follower) {
+    let Ok(bytes) = std::fs::read(path) else { return };
+    match wire::Assignment::decode(&bytes[..]) {
+        Ok(assignment) => {
+            let number = Epoch(assignment.plan.as_ref().map_or(0, |plan| plan.epoch)).number();
+            tracing::info!("running graph {number}, as before the restart, until the ranger answers");
+            _ = follower.carry_out(What::Assign(assignment));
+        }
+        Err(error) => tracing::warn!("{} is damaged, so this patrol waits for the ranger: {error}", path.display()),
+    }
+}
+
+async fn keep(path: PathBuf, mut assignments: watch::Receiver<Option<wire::Assignment>>) {
+    while assignments.changed().await.is_ok() {
+        let (path, bytes) =
+            (path.clone(), assignments.borrow_and_update().as_ref().map(Message::encode_to_vec).unwrap_or_default());
+        let write =
+            move || files::replace(&path, &bytes).map_err(|error| format!("cannot write {}: {error}", path.display()));
+        on_disk(write).await.unwrap_or_else(|why| tracing::warn!("{why}"));
+    }
+}

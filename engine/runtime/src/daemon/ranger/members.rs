@@ -1,0 +1,181 @@
+//! The hosts that the ranger knows, and how it gives them orders.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cairn_core::graph::{HostSet, compress};
+use cairn_core::node::{Input, Me, Post};
+use cairn_proto::Time;
+use cairn_proto::wire::{self, order::What};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::Ranger;
+use super::accounts::Account;
+use super::archive::Roster;
+use crate::clock;
+use crate::daemon::lock;
+
+/// How long hosts have to answer, counted from the last answer that came.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// The roster is written at most this often, since thousands of patrols may join at once.
+const SAVE_EVERY: Duration = Duration::from_millis(500);
+
+/// An order, and who waits for its answer.
+pub(super) type Letter = (What, Option<oneshot::Sender<wire::Answer>>);
+
+pub(super) struct Session {
+    pub id: u64,
+    pub orders: mpsc::UnboundedSender<Letter>,
+    /// The relay that it has joined through.
+    pub via: Option<String>,
+}
+
+pub(super) struct Member {
+    pub me: Me,
+    pub session: Option<Session>,
+    /// When it last came or went, since the ranger started.
+    pub since: Option<Time>,
+    /// Whether it said that it was stopping.
+    pub stopped: bool,
+    pub software: Option<String>,
+    /// Why it cannot run its graph in full.
+    pub trouble: Option<String>,
+    pub account: Account,
+}
+
+impl Member {
+    fn send(&self, letter: Letter) {
+        if let Some(session) = &self.session {
+            _ = session.orders.send(letter);
+        }
+    }
+
+    pub fn new(me: Me) -> Member {
+        Member {
+            me,
+            session: None,
+            since: None,
+            stopped: false,
+            software: None,
+            trouble: None,
+            account: Account::default(),
+        }
+    }
+}
+
+/// What came of asking some hosts.
+#[derive(Default)]
+pub(super) struct Answers {
+    pub answered: Vec<(String, wire::Answer)>,
+    pub silent: Vec<String>,
+}
+
+impl Answers {
+    pub fn hosts(&self) -> String {
+        compress(self.answered.iter().map(|(host, _)| host))
+    }
+}
+
+impl Ranger {
+    /// Gives one host an order that needs no answer.
+    pub(super) fn tell(&self, host: &str, what: What) {
+        if let Some(member) = self.members.get(host) {
+            member.send((what, None));
+        }
+    }
+
+    /// Gives each host the order that `order` has for it, and waits for the answers. `order` must not use `members`.
+    pub(super) async fn ask(&self, order: impl Fn(&Me) -> Option<What>) -> Answers {
+        let (mut answers, mut waiting) = (Answers::default(), Vec::new());
+        for member in &self.members {
+            let Some(what) = order(&member.me) else { continue };
+            let (sender, receiver) = oneshot::channel();
+            member.send((what, Some(sender)));
+            waiting.push((member.key().clone(), receiver));
+        }
+        let mut deadline = Instant::now() + PATIENCE;
+        for (host, receiver) in waiting {
+            match timeout_at(deadline, receiver).await {
+                Ok(Ok(answer)) => {
+                    // An answer that was in already says nothing about how long the rest will take.
+                    if Instant::now() < deadline {
+                        deadline = Instant::now() + PATIENCE;
+                    }
+                    answers.answered.push((host, answer));
+                }
+                _ => answers.silent.push(host),
+            }
+        }
+        answers.answered.sort_by(|a, b| a.0.cmp(&b.0));
+        answers
+    }
+
+    /// The listed hosts that have never joined.
+    pub(super) fn absent<'a>(&'a self, hosts: &'a HostSet) -> impl Iterator<Item = String> + 'a {
+        hosts.names().filter(|host| self.me.post != Post::Solo && !self.members.contains_key(host))
+    }
+
+    /// The hosts among `hosts` that are connected.
+    pub(super) fn present(&self, hosts: &HostSet) -> Vec<String> {
+        let present = self.members.iter().filter(|member| member.session.is_some() && member.me.is_in(hosts));
+        present.map(|member| member.key().clone()).collect()
+    }
+
+    pub(super) fn relays(&self) -> wire::Relays {
+        wire::Relays { addresses: lock(&self.relays).clone() }
+    }
+
+    /// Notes where a host listens, and tells everyone if that is news.
+    pub(super) fn set_address(&self, host: &str, address: Option<String>) {
+        let before = match address.clone() {
+            Some(address) => lock(&self.relays).insert(host.into(), address),
+            None => lock(&self.relays).remove(host),
+        };
+        if before != address {
+            self.roster_changed.notify_one();
+        }
+        // A relay that is back at its old address is worth dialling at once too.
+        if before.is_some() || address.is_some() {
+            let relays = self.relays();
+            for member in &self.members {
+                member.send((What::Relays(relays.clone()), None));
+            }
+        }
+    }
+
+    /// All that a host should be running now.
+    pub(super) fn assignment(&self, host: &Me) -> What {
+        let state = self.archive.state();
+        let epoch = state.epoch_of(host);
+        What::Assign(wire::Assignment {
+            plan: Some(wire::Plan { epoch: epoch.0, text: self.archive.text(epoch) }),
+            standing: Some(state.standing.for_host(host, clock::now().wall)),
+            relays: Some(self.relays()),
+        })
+    }
+
+    pub(super) fn load_roster(&self) {
+        for (host, address) in &self.archive.roster.hosts {
+            let me = Me { name: host.as_str().into(), post: Post::Patrol, incarnation: 0 };
+            self.members.insert(host.clone(), Member::new(me));
+            lock(&self.relays).extend(address.clone().map(|address| (host.clone(), address)));
+            self.station.input(Input::Patrol { host: host.clone(), connected: Some(false) });
+        }
+    }
+
+    pub(super) async fn keep_roster(self: Arc<Self>) {
+        loop {
+            self.roster_changed.notified().await;
+            self.save_roster().await;
+            sleep(SAVE_EVERY).await;
+        }
+    }
+
+    pub(super) async fn save_roster(&self) {
+        let relays = self.relays().addresses;
+        let patrols = self.members.iter().filter(|member| member.me.post == Post::Patrol);
+        let hosts = patrols.map(|member| (member.key().clone(), relays.get(member.key()).cloned())).collect();
+        self.archive.save_roster(&Roster { hosts }).await.unwrap_or_else(|why| tracing::warn!("{why}"));
+    }
+}

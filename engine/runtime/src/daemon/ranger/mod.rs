@@ -1,0 +1,181 @@
+//! The daemon that holds the graph, deploys it and answers clients. Its own node is a member like the patrols.
+
+mod accounts;
+mod archive;
+mod commands;
+mod deploy;
+mod members;
+mod requests;
+mod sessions;
+mod standing;
+mod status;
+mod subscriptions;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use cairn_core::Registry;
+use cairn_core::node::{Arbiter, Effect, Input, Me, Post};
+use cairn_proto::wire::{self, hello::Purpose, notice::What as Notice};
+use dashmap::DashMap;
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+
+pub(super) use self::archive::Archive;
+use self::members::Member;
+use self::subscriptions::Subscriber;
+use super::follower::Follower;
+use super::home::{self, Home};
+use super::peers::Peers;
+use super::server::{self, Caller};
+use super::shutdown::{self, Signals};
+use super::station::{Handle, Setup, Station};
+use super::{RangerOptions, host_name, links, patrol, random};
+use crate::Error;
+use crate::transport::{Endpoint, Reader, Writer};
+use crate::trust::{Credential, Role};
+
+/// The host of the records that the ranger makes. No patrol can have this name.
+pub(super) const NAME: &str = "ranger";
+
+pub(super) struct Ranger {
+    me: Me,
+    registry: Registry,
+    door: Option<(Endpoint, Credential)>,
+    pub station: Handle,
+    archive: Archive,
+    /// Every host that has joined. No entry is held across an await or another look-up.
+    members: DashMap<String, Member>,
+    /// Told when `members` has changed in a way that must outlive a restart.
+    roster_changed: Notify,
+    /// Where each relay is.
+    relays: Mutex<BTreeMap<String, String>>,
+    arbiter: Mutex<Arbiter>,
+    subscribers: Mutex<BTreeMap<u64, Subscriber>>,
+    /// Who is deploying.
+    deploying: Mutex<Option<String>>,
+}
+
+pub(super) async fn run(options: RangerOptions, registry: Registry) -> Result<(), Error> {
+    let RangerOptions { dir, listen, permit } = options;
+    let mut signals = Signals::new()?;
+    let credential = Credential::find(&dir, &[Role::Ranger], Some(&host_name()))?;
+    let home =
+        Home::take(dir.join(home::RANGER)).map_err(|error| Error::new(format!("the ranger cannot start: {error}")))?;
+    let archive = Archive::open(&home.path, &registry).map_err(Error::new)?;
+    let endpoint = Endpoint::listen(listen, &credential)?;
+    let address = endpoint.local_addr().unwrap_or(listen);
+    home.publish(address).map_err(Error::new)?;
+    let setup = Setup {
+        me: Me { name: NAME.into(), post: Post::Ranger, incarnation: u64::from_le_bytes(random()) },
+        permit: Arc::new(permit),
+        out: dir.join(home::OUT),
+        ledgers: Some(home.path.join("ledgers")),
+        spool: Some(patrol::open_spool(&home.path.join("spool"))?),
+    };
+    let (ranger, mut station) = start(setup, registry, archive, Some((endpoint, credential)))?;
+    tracing::info!("listening on {address}");
+    tokio::select! {
+        () = signals.next() => {}
+        ended = &mut station => return Err(shutdown::crashed(ended)),
+    }
+    shutdown::account(&shutdown::drain(&ranger.station, &mut signals).await).inspect(|left| tracing::warn!("{left}"));
+    ranger.save_roster().await;
+    ranger.close("the ranger has stopped").await;
+    Ok(())
+}
+
+/// Starts the ranger's tasks, and gives that of its node.
+pub(super) fn start(
+    setup: Setup,
+    registry: Registry,
+    archive: Archive,
+    door: Option<(Endpoint, Credential)>,
+) -> Result<(Arc<Ranger>, JoinHandle<()>), Error> {
+    let (me, permit, out) = (setup.me.clone(), setup.permit.clone(), setup.out.clone());
+    let peers = Peers::new(me.name.clone(), door.as_ref().map(|door| door.0.clone()));
+    let station = Station::new(setup, peers.clone())?;
+    let handle = station.handle();
+    let follower = Follower {
+        me: me.clone(),
+        registry: registry.clone(),
+        permit,
+        out,
+        listens: true,
+        station: handle.clone(),
+        peers,
+        parsed: None,
+    };
+    let ranger = Arc::new(Ranger {
+        me,
+        registry,
+        door,
+        station: handle,
+        archive,
+        members: DashMap::new(),
+        roster_changed: Notify::new(),
+        relays: Mutex::default(),
+        arbiter: Mutex::default(),
+        subscribers: Mutex::default(),
+        deploying: Mutex::default(),
+    });
+    ranger.load_roster();
+    ranger.enlist_own_node(follower);
+    ranger.station.input(Input::RangerPresent(true));
+    tokio::spawn(ranger.clone().keep_roster());
+    if let Some((endpoint, _)) = &ranger.door {
+        let ranger = ranger.clone();
+        tokio::spawn(server::serve(endpoint.clone(), move |hello, writer, reader| {
+            ranger.clone().serve(hello, writer, reader)
+        }));
+    }
+    let chief = ranger.clone();
+    Ok((ranger, tokio::spawn(station.run(move |effect| chief.take(effect)))))
+}
+
+impl Ranger {
+    async fn serve(self: Arc<Self>, mut hello: wire::Hello, writer: Writer, reader: Reader) {
+        let (purpose, connection) = (hello.purpose.take(), reader.connection().clone());
+        if let Some(Purpose::Request(request)) = purpose {
+            return self.answer(request, writer, reader).await;
+        }
+        let Some(caller) = Caller::of(&hello, &connection) else { return };
+        if self.me.post == Post::Solo {
+            return connection.close("this is `cairn run`, which takes no patrols; start `cairn ranger`");
+        }
+        let result = match purpose {
+            Some(Purpose::Join(join)) => self.session(caller, join, writer, reader).await,
+            Some(Purpose::Taps(_)) => self.receive_taps(caller, reader).await,
+            _ => return links::downlink(writer, reader, caller.only_host(), &self.station).await,
+        };
+        server::note(result, &connection);
+    }
+
+    /// Takes an effect of its own node.
+    fn take(self: &Arc<Self>, effect: Effect) {
+        match effect {
+            Effect::NeedPlan(epoch) => self.heard(&self.me.name, Notice::NeedPlan(epoch.0)),
+            Effect::Notify(notice) => self.heard(&self.me.name, notice),
+            Effect::Tapped(tap, batch) => _ = self.feed(tap).map(|feed| feed.push(tap, batch)),
+            Effect::PlansInUse(epochs) => {
+                let ranger = self.clone();
+                tokio::spawn(async move {
+                    ranger
+                        .archive
+                        .update(|state| state.in_use = epochs)
+                        .await
+                        .unwrap_or_else(|why| tracing::warn!("{why}"));
+                });
+            }
+            _ => {}
+        }
+    }
+
+    /// Lets subscribers have their last records, and closes the sinks and every connection.
+    pub async fn close(&self, why: &str) {
+        tokio::join!(self.end_subscriptions(why), self.station.close());
+        if let Some((endpoint, _)) = &self.door {
+            endpoint.close().await;
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Subscriptions: the hosts choose the records, and the ranger passes them on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cairn_core::expr::Expr;
+use cairn_proto::codec::Decoder;
+use cairn_proto::wire::{self, order::What};
+use tokio::time::{sleep, timeout};
+
+use super::Ranger;
+use super::commands::hosts;
+use crate::daemon::feed::Feed;
+use crate::daemon::server::Caller;
+use crate::daemon::{lock, random};
+use crate::transport::{Reader, TransportError, Writer};
+
+const MAX_SUBSCRIPTIONS: usize = 256;
+/// How long a ranger that is stopping lets subscribers take what waits for them.
+const LAST_RECORDS: Duration = Duration::from_secs(1);
+
+pub(super) struct Subscriber {
+    tap: wire::Tap,
+    feed: Arc<Feed>,
+}
+
+impl Ranger {
+    pub(super) fn feed(&self, tap: u64) -> Option<Arc<Feed>> {
+        lock(&self.subscribers).get(&tap).map(|subscriber| subscriber.feed.clone())
+    }
+
+    pub(super) fn taps(&self) -> What {
+        What::Taps(wire::Taps {
+            taps: lock(&self.subscribers).values().map(|subscriber| subscriber.tap.clone()).collect(),
+        })
+    }
+
+    /// Checks a subscription, and gives its id once the hosts have it.
+    pub(super) async fn subscribe(&self, mut tap: wire::Tap) -> Result<u64, String> {
+        let (plan, stream) = self.find(|graph| graph.stream(&tap.stream))?;
+        if !tap.condition.is_empty() {
+            let condition = Expr::parse(&tap.condition).map_err(|problem| vec![problem]);
+            condition.and_then(|condition| condition.check_condition(&plan.graph.streams[stream.0].shapes)).map_err(
+                |problems| {
+                    format!(
+                        "the condition is wrong: {}",
+                        problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
+                    )
+                },
+            )?;
+        }
+        let hosts = hosts(&plan.graph, &tap.hosts)?;
+        if let Some(hosts) =
+            hosts.as_ref().filter(|_| plan.graph.spies.iter().all(|spy| !spy.blueprint.outline.other_hosts))
+        {
+            self.check_known(hosts, &plan.graph)?;
+        }
+        let id = u64::from_le_bytes(random());
+        (tap.id, tap.hosts) = (id, hosts.map(|hosts| hosts.to_string()).unwrap_or_default());
+        match &mut *lock(&self.subscribers) {
+            all if all.len() >= MAX_SUBSCRIPTIONS => {
+                return Err(format!("the ranger has {MAX_SUBSCRIPTIONS} subscribers already"));
+            }
+            all => _ = all.insert(id, Subscriber { tap, feed: Arc::default() }),
+        }
+        self.send_taps().await;
+        Ok(id)
+    }
+
+    async fn send_taps(&self) {
+        let taps = self.taps();
+        self.ask(|_| Some(taps.clone())).await;
+    }
+
+    /// Sends a subscription's records until either end has had enough.
+    pub(super) async fn serve_subscriber(&self, id: u64, mut writer: Writer, mut reader: Reader) {
+        if let Some(feed) = self.feed(id) {
+            tokio::select! {
+                _ = async { feed.pump(&mut writer).await.map(|()| writer.finish()).ok()?.await.ok() } => {}
+                _ = reader.next::<wire::Nothing>() => {}
+            }
+        }
+        lock(&self.subscribers).remove(&id);
+        self.send_taps().await;
+    }
+
+    /// Ends the subscriptions to streams that a deploy has removed.
+    pub(super) fn drop_stale_subscriptions(&self) {
+        for Subscriber { tap, feed } in lock(&self.subscribers).values() {
+            if self.find(|graph| graph.stream(&tap.stream)).is_err() {
+                feed.end(tap.id, format!("a deploy has removed the stream `{}`", tap.stream));
+            }
+        }
+    }
+
+    pub(super) async fn end_subscriptions(&self, why: &str) {
+        lock(&self.subscribers).values().for_each(|Subscriber { tap, feed }| feed.end(tap.id, why.into()));
+        let emptied = async {
+            while !lock(&self.subscribers).is_empty() {
+                sleep(Duration::from_millis(5)).await;
+            }
+        };
+        _ = timeout(LAST_RECORDS, emptied).await;
+    }
+
+    /// Takes a patrol's records for subscribers. It never waits for one of those.
+    pub(super) async fn receive_taps(&self, caller: Caller, mut reader: Reader) -> Result<(), TransportError> {
+        let (mut decoder, only_host) = (Decoder::default(), caller.only_host());
+        while let Some(wire::Tapped { tap, batches, missed, .. }) = reader.next().await? {
+            let batches = decoder.decode(batches).map_err(|error| reader.reject(error))?;
+            let Some(feed) = self.feed(tap) else { continue };
+            feed.miss(tap, missed);
+            for batch in batches {
+                match &only_host {
+                    Some(host) if batch.records().any(|record| record.host() != host) => {
+                        feed.miss(tap, batch.len() as u64)
+                    }
+                    _ => feed.push(tap, batch),
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,307 @@
+//! Drives a node: gives it what has happened, and carries out its effects.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cairn_core::node::{
+    Costs, Downlink, Effect, Input, Level, Me, Node, Options, Post, SinkEvent, SinkId, Spool, Uplink,
+};
+use cairn_core::sink::{Blueprint, Site};
+use cairn_proto::text::printable;
+use cairn_proto::wire;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+
+use super::links::{self, Outgoing};
+use super::peers::Peers;
+use super::readers::Readers;
+use crate::Error;
+use crate::clock::{self, Alarm};
+use crate::permit::Permit;
+use crate::sinks::{Event, Worker};
+
+/// The most KiB of parcels that have been decoded and not yet given to the node.
+const INBOX_KIB: usize = 64 << 10;
+/// How many messages the node gets between two turns, and how long it works before the network has its turn.
+const MESSAGES_PER_TURN: usize = 256;
+const SLICE: Duration = Duration::from_micros(500);
+/// How long sinks get to close at the end.
+const CLOSING: Duration = Duration::from_secs(1);
+
+enum Message {
+    /// With its share of the inbox, if it is a parcel.
+    Input(Input, Option<OwnedSemaphorePermit>),
+    Accept {
+        link: Downlink,
+        only_host: Option<String>,
+        replies: mpsc::UnboundedSender<wire::Reply>,
+    },
+    Report(oneshot::Sender<wire::Report>),
+    Close(oneshot::Sender<()>),
+}
+
+/// How far a node is from being done.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Stage {
+    pub spies_ended: bool,
+    pub stopped: bool,
+    /// Whether the reader of what `cairn run` prints has gone.
+    pub unread: bool,
+    /// The sinks whose last call failed.
+    pub failing: BTreeSet<SinkId>,
+}
+
+/// The way to a station, from any task or thread.
+#[derive(Clone)]
+pub(super) struct Handle {
+    inbox: mpsc::UnboundedSender<Message>,
+    room: Arc<Semaphore>,
+    pub stage: watch::Sender<Stage>,
+}
+
+impl Handle {
+    pub fn input(&self, input: Input) {
+        _ = self.inbox.send(Message::Input(input, None));
+    }
+
+    /// Waits until the inbox has room for `bytes`.
+    pub async fn large_input(&self, input: Input, bytes: usize) {
+        let share = self.room.clone().acquire_many_owned((1 + (bytes >> 10)).min(INBOX_KIB) as u32).await;
+        _ = self.inbox.send(Message::Input(input, share.ok()));
+    }
+
+    /// Announces a sender, and gives the node's replies to it.
+    pub fn accept(&self, link: Downlink, only_host: Option<String>) -> mpsc::UnboundedReceiver<wire::Reply> {
+        let (replies, receiver) = mpsc::unbounded_channel();
+        _ = self.inbox.send(Message::Accept { link, only_host, replies });
+        receiver
+    }
+
+    /// The node's state once it has acted on all that was sent before.
+    pub async fn report(&self) -> wire::Report {
+        let (sender, receiver) = oneshot::channel();
+        _ = self.inbox.send(Message::Report(sender));
+        receiver.await.unwrap_or_default()
+    }
+
+    /// Ends the station, and waits a little for its sinks to close.
+    pub async fn close(&self) {
+        let (sender, receiver) = oneshot::channel();
+        _ = self.inbox.send(Message::Close(sender));
+        _ = receiver.await;
+    }
+}
+
+/// What a station needs to know of its host.
+pub(super) struct Setup {
+    pub me: Me,
+    pub permit: Arc<Permit>,
+    /// Where relative paths of sinks start.
+    pub out: PathBuf,
+    /// Where checkpoints are kept for sinks that cannot keep them.
+    pub ledgers: Option<PathBuf>,
+    pub spool: Option<Box<dyn Spool>>,
+}
+
+pub(super) struct Station {
+    node: Node,
+    setup: Setup,
+    handle: Handle,
+    inbox: mpsc::UnboundedReceiver<Message>,
+    alarm: Alarm,
+    peers: Arc<Peers>,
+    readers: Readers,
+    uplinks: HashMap<Uplink, mpsc::UnboundedSender<Outgoing>>,
+    downlinks: HashMap<Downlink, mpsc::UnboundedSender<wire::Reply>>,
+    sinks: HashMap<SinkId, (String, Worker)>,
+    /// Each sink's thread holds a receiver until it ends.
+    sink_threads: watch::Sender<()>,
+    reports: Vec<oneshot::Sender<wire::Report>>,
+    closing: Option<oneshot::Sender<()>>,
+}
+
+impl Station {
+    pub fn new(mut setup: Setup, peers: Arc<Peers>) -> Result<Station, Error> {
+        let (sender, inbox) = mpsc::unbounded_channel();
+        let options = Options { min_interval: setup.permit.min_interval, spool: setup.spool.take(), costs };
+        Ok(Station {
+            node: Node::new(setup.me.clone(), options, clock::now()),
+            readers: Readers::new(setup.me.name.clone(), setup.permit.clone()),
+            setup,
+            handle: Handle {
+                inbox: sender,
+                room: Arc::new(Semaphore::new(INBOX_KIB)),
+                stage: watch::Sender::default(),
+            },
+            inbox,
+            alarm: Alarm::new().map_err(|error| Error::new(format!("cannot make a timer: {error}")))?,
+            peers,
+            uplinks: HashMap::new(),
+            downlinks: HashMap::new(),
+            sinks: HashMap::new(),
+            sink_threads: watch::Sender::new(()),
+            reports: Vec::new(),
+            closing: None,
+        })
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Runs until it is closed. `pass_on` gets the effects that are for the ranger.
+    pub async fn run(mut self, pass_on: impl Fn(Effect)) {
+        while self.closing.is_none() {
+            let rested = self.work(&pass_on);
+            for waiting in std::mem::take(&mut self.reports) {
+                _ = waiting.send(self.report());
+            }
+            if rested {
+                self.alarm.set(self.node.next_deadline());
+                tokio::select! {
+                    () = self.alarm.ring() => self.node.handle(clock::now(), Input::Timeout),
+                    Some(message) = self.inbox.recv() => self.take(message),
+                }
+            } else {
+                tokio::task::yield_now().await;
+            }
+            for _ in 0..MESSAGES_PER_TURN {
+                let Ok(message) = self.inbox.try_recv() else { break };
+                self.take(message);
+            }
+        }
+        self.sinks.clear();
+        _ = tokio::time::timeout(CLOSING, self.sink_threads.closed()).await;
+    }
+
+    /// Carries out effects. False if it stopped early, as it must for a spy that never pauses.
+    fn work(&mut self, pass_on: &impl Fn(Effect)) -> bool {
+        let mut slice_ends = None;
+        while let Some(effect) = self.node.poll_effect() {
+            let Effect::Read(read) = effect else {
+                self.carry_out(effect, pass_on);
+                continue;
+            };
+            let eager = read.interval.is_none();
+            if let Some(result) = self.readers.read(read, &self.handle) {
+                let now = clock::now();
+                self.node.handle(now, result);
+                if eager && *slice_ends.get_or_insert(now.mono + SLICE) <= now.mono {
+                    return false;
+                }
+            }
+        }
+        true
+    }
+
+    fn take(&mut self, message: Message) {
+        let input = match message {
+            Message::Input(input, _share) => input,
+            Message::Accept { link, only_host, replies } => {
+                self.downlinks.insert(link, replies);
+                Input::Accepted { link, only_host }
+            }
+            Message::Report(waiting) => {
+                self.reports.push(waiting);
+                Input::Timeout
+            }
+            Message::Close(waiting) => {
+                self.closing = Some(waiting);
+                return;
+            }
+        };
+        match &input {
+            Input::UplinkClosed(link, _) => _ = self.uplinks.remove(link),
+            Input::DownlinkClosed(link) => _ = self.downlinks.remove(link),
+            Input::Sink(sink, SinkEvent::Failed(_)) => {
+                self.handle.stage.send_modify(|stage| _ = stage.failing.insert(*sink))
+            }
+            Input::Sink(sink, SinkEvent::Recovered) => {
+                self.handle.stage.send_modify(|stage| _ = stage.failing.remove(sink))
+            }
+            _ => {}
+        }
+        self.node.handle(clock::now(), input);
+    }
+
+    fn carry_out(&mut self, effect: Effect, pass_on: &impl Fn(Effect)) {
+        match effect {
+            Effect::DropSpy(spy) => self.readers.remove(spy),
+            Effect::Dial(link, peer) => {
+                let (sender, outgoing) = mpsc::unbounded_channel();
+                self.uplinks.insert(link, sender);
+                tokio::spawn(links::uplink(link, peer, self.peers.clone(), outgoing, self.handle.clone()));
+            }
+            Effect::HangUp { link, dead } => {
+                _ = self.uplinks.remove(&link).map(|to| to.send(Outgoing::HangUp { dead }))
+            }
+            Effect::Forward(link, parcel) => _ = self.uplinks.get(&link).map(|to| to.send(Outgoing::Forward(parcel))),
+            Effect::Reply(link, reply) => _ = self.downlinks.get(&link).map(|to| to.send(reply)),
+            Effect::OpenSink { sink, name, blueprint } => self.open_sink(sink, name, blueprint),
+            Effect::Write(sink, batch) => _ = self.sinks.get(&sink).map(|(_, worker)| worker.write(batch)),
+            Effect::Commit { sink, number, checkpoint } => {
+                if let Some((_, worker)) = self.sinks.get(&sink) {
+                    worker.commit(number, checkpoint);
+                }
+            }
+            Effect::CloseSink(sink) => _ = self.sinks.remove(&sink),
+            Effect::Log(Level::Info, text) => tracing::info!("{}", printable(&text)),
+            Effect::Log(Level::Warning, text) => tracing::warn!("{}", printable(&text)),
+            Effect::SpiesEnded => self.handle.stage.send_modify(|stage| stage.spies_ended = true),
+            Effect::Stopped => self.handle.stage.send_modify(|stage| stage.stopped = true),
+            effect => pass_on(effect),
+        }
+    }
+
+    fn open_sink(&mut self, sink: SinkId, name: String, blueprint: Blueprint) {
+        let Setup { me, permit, out, ledgers, .. } = &self.setup;
+        let (permit, paths) = (permit.clone(), blueprint.outline.writes.clone());
+        let blueprint =
+            blueprint.guarded(move |site| Ok(paths.iter().try_for_each(|path| permit.check_write(path, &site.out))?));
+        if let Some((_, worker)) = self.sinks.get_mut(&sink) {
+            return worker.replace(blueprint);
+        }
+        let prints = me.post == Post::Solo && blueprint.outline.writes.iter().any(|path| path.as_os_str() == "-");
+        let (handle, alive) = (self.handle.clone(), self.sink_threads.subscribe());
+        let notify = move |event| {
+            let _alive = &alive;
+            let event = match event {
+                Event::Failed(_) if prints && stdout_is_unread() => {
+                    return handle.stage.send_modify(|stage| stage.unread = true);
+                }
+                Event::Ready(checkpoint) => SinkEvent::Ready(checkpoint),
+                Event::Committed(number) => SinkEvent::Committed(number),
+                Event::Failed(why) => SinkEvent::Failed(why),
+                Event::Recovered => SinkEvent::Recovered,
+            };
+            handle.input(Input::Sink(sink, event));
+        };
+        let (site, ledger) = (Site::new(&name, &*me.name, out), ledgers.as_ref().map(|dir| dir.join(&name)));
+        self.sinks.insert(sink, (name, Worker::start(blueprint, site, ledger, notify)));
+    }
+
+    fn report(&self) -> wire::Report {
+        let mut report = self.node.report();
+        for (name, stalled) in self.sinks.values().filter_map(|(name, worker)| Some((name, worker.stalled()?))) {
+            for sink in report.sinks.iter_mut().filter(|sink| sink.name == *name && sink.trouble.is_empty()) {
+                sink.trouble = format!("it has not answered for {} s", stalled.as_secs());
+            }
+        }
+        report
+    }
+}
+
+/// Whether standard output is a pipe with no reader.
+fn stdout_is_unread() -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    let stdout = std::io::stdout();
+    let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+    poll(&mut watched, Some(&Timespec::default())).is_ok() && !watched[0].revents().is_empty()
+}
+
+fn costs() -> Costs {
+    let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    let pages = statm.split(' ').nth(1).and_then(|pages| pages.parse::<u64>().ok());
+    Costs { cpu: Some(clock::process_cpu()), rss: pages.map(|pages| pages * rustix::param::page_size() as u64) }
+}
