@@ -30,8 +30,10 @@ impl StoneKind for Changes {
             let known = setup.shapes().flat_map(|shape| shape.schema.fields()).map(|field| field.name.as_str());
             return Err(Problem::unknown("field", &config.field, known).under("field").into());
         }
-        let renamed = |shape: &Shape| Shape { schema: shape.schema.renamed(&setup.name), open: shape.open };
-        Ok(Outline::new(setup.shapes().map(renamed).collect(), Memory::Other))
+        // Records are known by their schema's name, so a stone gives its output its own.
+        let mut shapes: Vec<Shape> = setup.shapes().cloned().collect();
+        shapes.iter_mut().for_each(|shape| shape.schema = shape.schema.renamed(&setup.name));
+        Ok(Outline::new(shapes, Memory::Other))
     }
 
     fn build(config: &Config, setup: &Setup) -> Box<dyn Stone> {
