@@ -78,7 +78,7 @@ enum Command {
     Reference(reference::Args),
 }
 
-/// Logs go to standard error. `CAIRN_LOG` is `off`, `error`, `warn` or `info`.
+/// Logs go to standard error. `CAIRN_LOG` is `off`, `error`, `warn`, `info` or `debug`.
 fn start_logging() {
     let level = std::env::var("CAIRN_LOG").ok().filter(|level| !level.is_empty()).and_then(|level| level.parse().ok());
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());

@@ -87,10 +87,8 @@ pub fn print(out: &mut impl Write, lead: &str, spies: &[SpyStatus]) -> io::Resul
     spies.iter().for_each(|spy| groups.entry(key(spy)).or_default().push(spy));
     let rows = groups.into_iter().map(|([name, state, every, set_by, why], group)| {
         let sum = |count: fn(&SpyStatus) -> u64| group.iter().map(|spy| count(spy)).fold(0, u64::saturating_add);
-        let cost = match sum(|spy| spy.samples) {
-            0 => "-".into(),
-            samples => format!("{:.0} µs", 1e6 * group.iter().map(|spy| spy.cpu).sum::<f64>() / samples as f64),
-        };
+        let cpu = group.iter().filter_map(|spy| spy.cpu).reduce(|all, cpu| all + cpu);
+        let cost = cpu.map_or("-".into(), |cpu| format!("{:.0} µs", 1e6 * cpu / sum(|spy| spy.samples) as f64));
         let note = match sum(|spy| spy.rejected) {
             0 => why,
             rejected => format!("{rejected} rejected; {why}"),

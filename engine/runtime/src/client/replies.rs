@@ -126,8 +126,8 @@ pub struct SpyStatus {
     pub records: u64,
     /// The lines or items of input that it could not read.
     pub rejected: u64,
-    /// The CPU time that its reads have taken.
-    pub cpu: f64,
+    /// The CPU time that its reads have taken. Null before the first, and for the spies that are part of the daemon.
+    pub cpu: Option<f64>,
 }
 
 /// What a spy is doing.

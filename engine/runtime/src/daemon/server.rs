@@ -7,6 +7,7 @@ use cairn_proto::text::printable;
 use cairn_proto::wire;
 
 use super::PROTOCOL;
+use crate::transport::TransportError::{Expired, OtherCluster, PeerExpired, Version};
 use crate::transport::{Connection, Endpoint, MAX_FRAME, Reader, TransportError, Writer};
 use crate::trust::Role;
 
@@ -27,8 +28,11 @@ pub(super) async fn serve<F>(
             let remote = incoming.remote();
             let connection = match incoming.finish().await {
                 Ok(connection) => connection,
-                Err(TransportError::TimedOut | TransportError::PeerClosed(_)) => return,
-                Err(error) => return tracing::warn!("refused a connection from {remote}: {error}"),
+                Err(error @ (OtherCluster(_) | PeerExpired(_) | Expired(_) | Version(_))) => {
+                    return tracing::warn!("refused a connection: {error}");
+                }
+                // A dialer that has found another way, or is stopping, gives up in mid-handshake.
+                Err(error) => return tracing::debug!("no connection with {remote}: {error}"),
             };
             while let Ok((writer, mut reader)) = connection.accept().await {
                 let handle = handle.clone();

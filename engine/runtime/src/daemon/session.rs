@@ -105,8 +105,12 @@ pub(super) struct Joiner {
 impl Joiner {
     /// Joins through `connection`, and follows orders until the session ends.
     pub async fn session(&mut self, connection: &Connection) -> End {
+        let joins = self.joins;
         let Err(end) = self.join(connection).await;
-        *lock(&self.post.0) = None;
+        if lock(&self.post.0).take().is_none() && self.joins > joins {
+            // It has said farewell, and is about to exit.
+            std::future::pending::<()>().await;
+        }
         self.follower.peers.set_way(None);
         self.follower.station.input(Input::RangerPresent(false));
         self.follower.station.input(Input::Taps(Vec::new()));

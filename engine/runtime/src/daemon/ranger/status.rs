@@ -52,7 +52,7 @@ pub(super) fn spy_states(answers: &Answers) -> impl Iterator<Item = SpyStatus> {
             samples: spy.samples,
             records: spy.records,
             rejected: spy.rejected,
-            cpu: seconds(spy.cpu),
+            cpu: (spy.cpu > 0).then(|| seconds(spy.cpu)),
         })
     })
 }
