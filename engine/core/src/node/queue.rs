@@ -64,7 +64,7 @@ pub(super) struct Queue<T> {
     in_flight: usize,
     link: Option<Uplink>,
     attempt: u64,
-    /// Whether nothing has been sent in this attempt.
+    /// Whether this attempt has sent nothing but word of losses.
     fresh: bool,
     /// Whether the receiver has asked for a pause.
     paused: bool,
@@ -155,21 +155,29 @@ impl<T> Queue<T> {
     fn finish(&mut self, at: usize, env: &mut Env) -> Option<Entry<T>> {
         let entry = self.entries.remove(at)?;
         let keep = self.baseline.is_some() && !matches!(entry.load, Load::Lost);
-        match keep.then(|| records(&entry.load, env).ok()).flatten() {
-            Some(batches) if self.entries.range(..at).all(|before| matches!(before.load, Load::Lost)) => {
-                self.baseline.iter_mut().for_each(|baseline| baseline.add(batches.clone()));
-            }
-            Some(batches) => {
-                let context = Entry { coverage: Vec::new(), load: Load::Context(batches), tag: None, ..entry };
-                self.entries.insert(at, context);
-                return Some(entry);
-            }
-            None => {}
-        }
-        if entry.id < self.cursor {
+        if let Some(batches) = keep.then(|| records(&entry.load, env).ok()).flatten() {
+            self.entries.insert(at, Entry { coverage: Vec::new(), load: Load::Context(batches), tag: None, ..entry });
+        } else if entry.id < self.cursor {
             self.in_flight -= entry.bytes;
         }
+        self.fold(env);
         Some(entry)
+    }
+
+    /// Moves the context that no records are ahead of into the baseline.
+    fn fold(&mut self, env: &mut Env) {
+        let at = self.entries.iter().take_while(|entry| matches!(entry.load, Load::Lost)).count();
+        let mut unsent = false;
+        while let Some(&Entry { id, bytes, load: Load::Context(ref batches), .. }) = self.entries.get(at) {
+            self.baseline.iter_mut().for_each(|baseline| baseline.add(batches.clone()));
+            self.entries.remove(at);
+            self.in_flight -= if id < self.cursor { bytes } else { 0 };
+            unsent |= id >= self.cursor;
+        }
+        // The receiver has not had it, so the next records must open a new attempt.
+        if unsent && !self.fresh {
+            self.rewind(0, env);
+        }
     }
 
     /// Handles a receiver's reply, and gives the entry that it decides.
@@ -257,7 +265,8 @@ impl<T> Queue<T> {
                     continue;
                 }
             };
-            if std::mem::take(&mut self.fresh)
+            if !matches!(self.entries[at].load, Load::Lost)
+                && std::mem::take(&mut self.fresh)
                 && let Some(context) = self.opening(at, &batches)
             {
                 env.forward(link, Parcel { batches: context, ..self.parcel(epoch, id, Kind::Context) });
@@ -278,9 +287,7 @@ impl<T> Queue<T> {
             let marks = std::mem::take(&mut self.marks);
             env.forward(link, Parcel { marks, ..self.parcel(self.plan.epoch, self.cursor, Kind::Records) });
         }
-        while self.entries.front().is_some_and(|entry| entry.tag.is_none() && entry.id < self.cursor) {
-            self.finish(0, env);
-        }
+        self.fold(env);
         if !self.entries.is_empty() {
             env.links.await_answer(link);
         }
