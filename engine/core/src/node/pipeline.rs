@@ -201,6 +201,7 @@ impl Pipeline {
         let silenced = |host: &str| env.roster.is_silenced(host);
         let mut cx = Context::new(env.now, &env.me.name, &mut output);
         (cx.expected, cx.silenced) = (instance.expected, &silenced);
+        cx.baseline_only = pass == Pass::Context;
         cx.replays = matches!(self.lane, Some(LaneId::Relay(_)));
         let blueprint = || wiring.plan.graph.step(stone).filter(|step| step.outline.memory == Memory::LastRecord);
         let copy = match self.apart.and_then(|link| Some((link, blueprint()?))) {

@@ -179,6 +179,8 @@ pub struct Context<'a> {
     /// Whether a sender may go back and repeat its records, in order, as it does on a relay after a failover. The
     /// repeated output is settled further on. Elsewhere each record comes once, and rarely out of order.
     pub replays: bool,
+    /// Whether the records are a sender's earlier ones, given only as a baseline. What the stone emits is discarded.
+    pub baseline_only: bool,
     /// Whether alerts about a host are silenced.
     pub silenced: &'a dyn Fn(&str) -> bool,
     output: &'a mut Output,
@@ -187,7 +189,7 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     /// A context with nothing expected, replayed or silenced.
     pub fn new(now: Now, host: &'a str, output: &'a mut Output) -> Context<'a> {
-        Context { now, host, expected: None, replays: false, silenced: &|_| false, output }
+        Context { now, host, expected: None, replays: false, baseline_only: false, silenced: &|_| false, output }
     }
 
     /// Emits records on the stone's first stream.

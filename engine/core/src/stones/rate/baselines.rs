@@ -181,6 +181,12 @@ impl Baselines {
             if run.is_none() || (hosts[row], clocks[row]) != (hosts[row - 1], clocks[row - 1]) {
                 pairs.key.clear();
                 state::put(&mut pairs.key, &(batch.schema().name(), batch.record(row).host()));
+                // After a step back of the wall clock, an old record would pass for the first after a reboot.
+                let newest = self.sources.get(&pairs.key[..]).and_then(|source| source.rounds.last());
+                if cx.baseline_only && !cx.replays && newest.is_some_and(|newest| at.clock < newest.clock) {
+                    run = None;
+                    continue;
+                }
                 run = self.enter(&pairs.key, at);
             }
             let Some((source, round_before)) = run else {
