@@ -137,7 +137,7 @@ impl Local {
     }
 
     pub fn clock_stepped(&mut self, env: &Env) {
-        self.spies.iter_mut().for_each(|spy| spy.align(env.now));
+        self.spies.iter_mut().for_each(|spy| spy.clock_stepped(env.now));
     }
 
     /// Starts the reads whose tick has come. True if the shell has one to make.

@@ -125,8 +125,16 @@ impl Runner {
     }
 
     /// Aims at the next tick of the wall clock. Ticks that were missed are not made up for.
-    pub fn align(&mut self, now: Now) {
+    fn align(&mut self, now: Now) {
         self.aim(now.wall, now);
+    }
+
+    /// A step is often seen only on waking for a tick. That tick is still read, with the clock's new time.
+    pub fn clock_stepped(&mut self, now: Now) {
+        match &mut self.next {
+            Some((tick, due)) if *due <= now.mono => *tick = now.wall,
+            _ => self.align(now),
+        }
     }
 
     fn aim(&mut self, after: Time, now: Now) {
