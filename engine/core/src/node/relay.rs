@@ -28,7 +28,7 @@ use crate::stones::Memory;
 const HOLD: Duration = Duration::from_secs(5);
 const HOLD_BYTES: usize = 4 << 20;
 /// How long a relay has no way onward before it tells its senders to try another.
-pub(super) const STRANDED_AFTER: Duration = Duration::from_secs(2);
+pub(super) const STRANDED_AFTER: Duration = Duration::from_secs(1);
 /// The most streams for which repeats are kept from stones with memory.
 const MAX_SEEN: usize = 1 << 16;
 
