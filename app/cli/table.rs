@@ -11,7 +11,7 @@ pub fn aligned<const N: usize>(rows: Vec<[String; N]>) -> Vec<String> {
     let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned())).collect();
     // One long cell must not push a whole column off the screen.
     let width =
-        |at: usize| rows.iter().map(|row| row[at].chars().count()).filter(|&width| width <= 40).max().unwrap_or(0);
+        |at: usize| rows.iter().map(|row| row[at].chars().count()).filter(|&width| width <= 64).max().unwrap_or(0);
     let widths: [usize; N] = std::array::from_fn(width);
     let line =
         |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
