@@ -61,6 +61,11 @@ impl Graph {
         group.map_or_else(|| hosts.to_string(), |(name, _)| name.clone())
     }
 
+    /// The hosts that its spies run on and its bridges point at.
+    pub fn named_hosts(&self) -> HostSet {
+        self.streams.iter().fold(HostSet::default(), |all, stream| all.union(&stream.on))
+    }
+
     /// Whether to leave a spy out of what people see: the file does not have it, and nothing reads it.
     pub fn hides(&self, spy: &SpyDef) -> bool {
         let watched = self.zooms.iter().flat_map(|zoom| &zoom.trigger).any(|trigger| trigger.watch == spy.output);

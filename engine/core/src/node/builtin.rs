@@ -8,7 +8,7 @@ use cairn_spies::{AnySpyKind, Outline, Pace, Spy, SpyError, SpyKind, kind};
 use serde::Deserialize;
 
 use super::env::{Env, Post};
-use crate::graph::{Body, HostSet, SpyDef};
+use crate::graph::{HostSet, SpyDef};
 
 /// Something that has happened, on its way to becoming a record.
 pub(super) enum Event {
@@ -164,9 +164,7 @@ pub(super) fn events(def: &SpyDef, events: &[Event], stamp: Stamp<'_>) -> Batch 
 
 pub(super) fn hosts(def: &SpyDef, stamp: Stamp<'_>, env: &Env) -> Result<Batch, SpyError> {
     let (graph, mut rows) = (&env.plans.current.graph, builder(def));
-    let receivers =
-        graph.stones.iter().filter_map(|def| if let Body::Bridge(b) = &def.body { Some(&b.to) } else { None });
-    let listed = graph.spies.iter().map(|spy| &spy.on).chain(receivers).fold(HostSet::all(), |all, on| all.union(on));
+    let listed = graph.named_hosts().union(&HostSet::all());
     let hosts: Vec<(String, Option<_>)> = match env.me.post {
         Post::Patrol => return Err(SpyError::Unsupported("only the ranger knows which hosts are silent".into())),
         Post::Solo => vec![(stamp.host.into(), Some(None))],

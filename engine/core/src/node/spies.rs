@@ -47,6 +47,8 @@ pub(super) struct Runner {
     pub index: usize,
     pub own: Option<Own>,
     setting: Setting,
+    /// Whether it was told to go faster than the host allows.
+    held_back: bool,
     /// The next tick, on both clocks.
     next: Option<(Time, Mono)>,
     /// The last tick, and the interval then.
@@ -72,6 +74,7 @@ impl Runner {
             index,
             own: Own::of(def),
             setting: Setting::default(),
+            held_back: false,
             next: None,
             last: None,
             reading: None,
@@ -106,6 +109,7 @@ impl Runner {
     }
 
     pub fn set(&mut self, mut setting: Setting, env: &mut Env) {
+        self.held_back = setting.every.is_some_and(|every| every < env.min_interval);
         setting.every = setting.every.map(|every| every.max(env.min_interval));
         let before = std::mem::replace(&mut self.setting, setting).every;
         if before == self.setting.every {
@@ -275,9 +279,7 @@ impl Runner {
             remaining: self.setting.until.map(|until| nanos(until.since(now))),
             ..self.counts.clone()
         };
-        if report.why.is_empty()
-            && self.ticks().is_some_and(|every| every > self.def().every && self.setting.set_by == "graph")
-        {
+        if report.why.is_empty() && self.held_back && self.ticks().is_some() {
             report.why = format!("this host allows no interval below {}", Span(self.ticks().unwrap_or_default()));
         }
         report

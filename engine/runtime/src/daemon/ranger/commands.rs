@@ -67,7 +67,7 @@ impl Ranger {
 
     /// Refuses hosts of which the ranger knows none, since that is most likely a slip.
     pub(super) fn check_known(&self, hosts: &HostSet, graph: &Graph) -> Result<(), String> {
-        let listed = super::deploy::listed(graph);
+        let listed = graph.named_hosts();
         if hosts.has_all()
             || hosts.names().any(|host| listed.position(&host).is_some())
             || self.members.iter().any(|member| member.me.is_in(hosts))

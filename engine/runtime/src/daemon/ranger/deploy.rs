@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cairn_core::graph::{Body, Graph, HostSet, compress, diff};
+use cairn_core::graph::{Graph, HostSet, compress, diff};
 use cairn_core::node::{Epoch, Plan};
 use cairn_proto::wire::{self, order::What};
 
@@ -33,15 +33,6 @@ impl Drop for Turn<'_> {
     fn drop(&mut self) {
         *lock(&self.0.deploying) = None;
     }
-}
-
-/// The hosts that a graph names.
-pub(super) fn listed(graph: &Graph) -> HostSet {
-    let receivers = graph
-        .stones
-        .iter()
-        .filter_map(|def| if let Body::Bridge(bridge) = &def.body { Some(&bridge.to) } else { None });
-    graph.spies.iter().map(|spy| &spy.on).chain(receivers).fold(HostSet::default(), |all, hosts| all.union(hosts))
 }
 
 fn refusals(answers: &Answers) -> Vec<Refusal> {
@@ -122,7 +113,7 @@ impl Ranger {
             warnings: plan.graph.warnings.clone(),
             refusals: refusals(&asked),
             hosts: asked.hosts(),
-            unreachable: compress(self.absent(&listed(&plan.graph)).chain(asked.silent.clone())),
+            unreachable: compress(self.absent(&plan.graph.named_hosts()).chain(asked.silent.clone())),
             overridden,
             ..Deployment::new(Outcome::Planned)
         };
@@ -154,7 +145,7 @@ impl Ranger {
         let runs_it = |answer: &wire::Answer| answer.report.as_ref().is_some_and(|report| report.epoch == epoch.0);
         result.hosts = compress(running.answered.iter().filter(|(_, answer)| runs_it(answer)).map(|(host, _)| host));
         result.unreachable =
-            compress(self.absent(&listed(&plan.graph)).chain(asked.silent.clone()).chain(running.silent));
+            compress(self.absent(&plan.graph.named_hosts()).chain(asked.silent.clone()).chain(running.silent));
         let changes: Vec<_> = result.diff.changes.iter().map(|change| change.name.as_str()).collect();
         let changes = if changes.is_empty() { "nothing".into() } else { changes.join(", ") };
         let on = result.canary.as_ref().map(|hosts| format!(" on the canary {hosts}")).unwrap_or_default();

@@ -10,7 +10,6 @@ use cairn_proto::wire::{self, order::What, spy_report::State};
 use super::Ranger;
 use super::accounts::{add, add_counts};
 use super::commands::{everyone, hosts};
-use super::deploy::listed;
 use super::members::{Answers, Member};
 use super::standing::holds;
 use crate::client::{
@@ -81,7 +80,7 @@ impl Ranger {
         let hosts = hosts(&plan.graph, text)?.unwrap_or_else(everyone);
         self.check_known(&hosts, &plan.graph)?;
         let answers = self.ask(|me| me.is_in(&hosts).then_some(What::Report(wire::Nothing {}))).await;
-        let named = hosts.intersection(&listed(&plan.graph));
+        let named = hosts.intersection(&plan.graph.named_hosts());
         Ok(Spies {
             spies: spy_states(&answers).collect(),
             unreachable: compress(self.absent(&named).chain(answers.silent)),
@@ -128,7 +127,7 @@ impl Ranger {
                 .as_ref()
                 .map(|canary| Canary { graph: canary.epoch.number(), hosts: canary.hosts.to_string() }),
             hosts,
-            absent: compress(self.absent(&listed(&self.archive.plan(state.current).graph))),
+            absent: compress(self.absent(&self.archive.plan(state.current).graph.named_hosts())),
             routes: self.routes(answered),
             sinks: sinks.collect(),
             stones: stones(&answers),
