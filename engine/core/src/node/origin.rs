@@ -106,7 +106,7 @@ impl Origin {
             None => self.next.start,
         };
         let start = self.in_doubt.map_or(start, |dropped| dropped.min(start));
-        let unsettled = Some(Span { start, length: self.next.start - start, ..self.next });
+        let unsettled = Some(Span { start, length: self.next.start.saturating_sub(start), ..self.next });
         self.queue.marks = vec![Mark { route: self.id.0, host: env.me.mark_name().into(), time: time.0, unsettled }];
     }
 
