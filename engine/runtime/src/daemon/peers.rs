@@ -2,13 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use cairn_core::node::Peer;
 use cairn_proto::wire::{self, hello::Purpose};
+use tokio::time::{sleep, timeout};
 
 use super::{PROTOCOL, lock};
 use crate::transport::{Connection, Endpoint, Reader, TransportError, Writer};
 use crate::trust::Role;
+
+/// How often a patrol asks the relay that it has joined through for a sign of life. A relay asks more often, since
+/// others depend on its way.
+const ASK_EVERY: Duration = Duration::from_millis(2500);
+const RELAY_ASKS_EVERY: Duration = Duration::from_millis(500);
+const PATIENCE: Duration = Duration::from_secs(2);
+const DEAD: &str = "the relay gives no sign of life";
 
 #[derive(Default)]
 pub(super) struct Peers {
@@ -28,8 +37,31 @@ impl Peers {
         lock(&self.way).clone()
     }
 
-    pub fn set_way(&self, way: Option<Connection>) {
+    pub fn set_way(self: &Arc<Self>, way: Option<Connection>) {
+        if let Some(relay) = way.clone().filter(|way| way.peer().role == Role::Relay) {
+            tokio::spawn(self.clone().watch(relay));
+        }
         *lock(&self.way) = way;
+    }
+
+    /// Closes a way through a relay when that falls silent. A node notices only while it has records to send there, and
+    /// QUIC takes 12 s or more, in which this host and all behind it would be cut off.
+    async fn watch(self: Arc<Self>, relay: Connection) {
+        let listens = self.endpoint.as_ref().is_some_and(|endpoint| endpoint.local_addr().is_some());
+        let ask = async {
+            let (mut writer, mut reader) = self.open(&relay, Purpose::LinkToRanger(false)).await.ok()?;
+            loop {
+                sleep(if listens { RELAY_ASKS_EVERY } else { ASK_EVERY }).await;
+                writer.send(&wire::Forward { parcel: None }).await.ok()?;
+                match timeout(PATIENCE, reader.next::<wire::Reply>()).await {
+                    Ok(reply) => _ = reply.ok()??,
+                    Err(_) => break Some(()),
+                }
+            }
+        };
+        if ask.await.is_some() {
+            relay.close(DEAD);
+        }
     }
 
     pub fn set_relays(&self, relays: BTreeMap<String, String>) {
@@ -67,10 +99,8 @@ impl Peers {
     /// slow must not get every patrol's handshake on top.
     pub fn hung_up(&self, connection: &Connection, dead: bool) {
         if dead && connection.peer().role == Role::Relay {
-            connection.close("the relay gives no sign of life");
-            self.way()
-                .filter(|way| way.remote() == connection.remote())
-                .inspect(|way| way.close("the relay gives no sign of life"));
+            connection.close(DEAD);
+            self.way().filter(|way| way.remote() == connection.remote()).inspect(|way| way.close(DEAD));
         }
     }
 }
