@@ -87,12 +87,13 @@ impl Ranger {
 
     async fn roll_out(&self, who: &str, graph: Graph, aim: Aim) -> Result<Deployment, String> {
         let state = self.archive.state();
-        let trial = state.canary.as_ref().filter(|_| matches!(aim, Aim::Back));
+        let what = if matches!(aim, Aim::Back) { "rollback" } else { "deploy" };
+        let is_current = self.archive.plan(state.current).graph.text == graph.text;
+        // Giving every host the graph that most of them run ends the trial, just as a rollback does.
+        let aim = if is_current && state.canary.is_some() && matches!(aim, Aim::Everywhere) { Aim::Back } else { aim };
+        let trial = state.canary.as_ref().filter(|_| is_current && matches!(aim, Aim::Back | Aim::Look(None)));
         let old = self.archive.plan(trial.map_or(state.current, |canary| canary.epoch));
-        let same = old.graph.text == graph.text
-            && state.canary.is_none()
-            && state.number > 0
-            && matches!(aim, Aim::Everywhere);
+        let same = is_current && matches!(aim, Aim::Everywhere);
         let epoch = if same { state.current } else { Epoch::new(state.number + 1, &graph.text) };
         let plan = Plan::new(epoch, graph)?;
 
@@ -117,7 +118,6 @@ impl Ranger {
             overridden,
             ..Deployment::new(Outcome::Planned)
         };
-        let what = if matches!(aim, Aim::Back) { "rollback" } else { "deploy" };
         if let Some(Refusal { hosts, why }) = result.refusals.first() {
             if !matches!(aim, Aim::Look(_)) {
                 self.archive.log(who, what, format!("refused by {hosts}: {why}")).await;
@@ -134,6 +134,11 @@ impl Ranger {
 
         self.archive.add(&plan).await?;
         self.archive.update(|state| commit(state, &plan, &aim)).await?;
+        // Logged before the wait for the hosts, in which the ranger may stop.
+        let changes: Vec<_> = result.diff.changes.iter().map(|change| change.name.as_str()).collect();
+        let changes = if changes.is_empty() { "nothing".into() } else { changes.join(", ") };
+        let on = result.canary.as_ref().map(|hosts| format!(" on the canary {hosts}")).unwrap_or_default();
+        self.archive.log(who, what, format!("graph {}{on}, which changes {changes}", epoch.number())).await;
         self.drop_stale_subscriptions();
         // Those that did not answer a moment ago are told, and not waited for again.
         for host in &asked.silent {
@@ -146,10 +151,6 @@ impl Ranger {
         result.hosts = compress(running.answered.iter().filter(|(_, answer)| runs_it(answer)).map(|(host, _)| host));
         result.unreachable =
             compress(self.absent(&plan.graph.named_hosts()).chain(asked.silent.clone()).chain(running.silent));
-        let changes: Vec<_> = result.diff.changes.iter().map(|change| change.name.as_str()).collect();
-        let changes = if changes.is_empty() { "nothing".into() } else { changes.join(", ") };
-        let on = result.canary.as_ref().map(|hosts| format!(" on the canary {hosts}")).unwrap_or_default();
-        self.archive.log(who, what, format!("graph {}{on}, which changes {changes}", epoch.number())).await;
         Ok(Deployment { outcome: Outcome::Deployed, ..result })
     }
 }
