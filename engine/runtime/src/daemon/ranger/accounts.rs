@@ -6,6 +6,9 @@ use cairn_proto::wire::{Report, RouteReport};
 
 /// The most routes of a host's earlier runs that are kept apart.
 const MAX_ROUTES: usize = 256;
+/// The most reasons that one sum keeps apart.
+const MAX_REASONS: usize = 64;
+const UNACKNOWLEDGED: &str = "the patrol stopped before they were acknowledged";
 
 #[derive(Default)]
 pub(super) struct Account {
@@ -23,9 +26,9 @@ impl Account {
         for mut route in report.routes {
             let unsure = route.pending.saturating_sub(route.on_disk);
             if unsure > 0 {
-                *route.lost.entry("the patrol stopped before they were acknowledged".into()).or_default() += unsure;
+                add_counts(&mut route.lost, &[(UNACKNOWLEDGED.into(), unsure)].into());
             }
-            route.pending = route.on_disk;
+            route.pending -= unsure;
             self.keep(route);
         }
     }
@@ -62,7 +65,51 @@ pub(super) fn add(total: &mut RouteReport, route: &RouteReport) {
 
 pub(super) fn add_counts(totals: &mut BTreeMap<String, u64>, counts: &BTreeMap<String, u64>) {
     for (reason, count) in counts {
-        let total = totals.entry(reason.clone()).or_default();
+        let known = totals.len() < MAX_REASONS || totals.contains_key(reason);
+        let total = totals.entry(if known { reason.clone() } else { "other reasons".into() }).or_default();
         *total = total.saturating_add(*count);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn report(route: RouteReport) -> Report {
+        Report { routes: vec![route], ..Default::default() }
+    }
+
+    fn sum(account: &Account) -> RouteReport {
+        let mut total = RouteReport::default();
+        account.routes().for_each(|route| add(&mut total, route));
+        total
+    }
+
+    #[test]
+    fn records_left_on_disk_count_once_and_those_left_in_memory_are_lost() {
+        let mut account = Account::default();
+        account.farewell(report(RouteReport {
+            produced: 10,
+            delivered: 5,
+            pending: 5,
+            on_disk: 3,
+            ..Default::default()
+        }));
+        let lost: BTreeMap<_, _> = [(UNACKNOWLEDGED.to_owned(), 2)].into();
+        let stopped = RouteReport { produced: 10, delivered: 5, pending: 3, lost, ..Default::default() };
+        assert_eq!(sum(&account), stopped);
+        account.close_run();
+        account.latest = Some(report(RouteReport { produced: 3, delivered: 3, ..Default::default() }));
+        assert_eq!(sum(&account), RouteReport { delivered: 8, pending: 0, ..stopped });
+    }
+
+    #[test]
+    fn reasons_beyond_the_bound_are_summed_together() {
+        let mut account = Account::default();
+        for run in 0..1000 {
+            account.farewell(report(RouteReport { lost: [(run.to_string(), 1)].into(), ..Default::default() }));
+        }
+        let lost = &account.earlier[&0].lost;
+        assert_eq!((lost.len(), lost.values().sum::<u64>()), (MAX_REASONS + 1, 1000));
     }
 }
