@@ -50,7 +50,13 @@ impl Args {
         let client = self.remote.connect(global)?;
         let (name, verb, applied) = match &self.command {
             Command::Start { name, on, lasts } => {
-                (name, "runs", client.start_zoom(name, on.as_deref(), lasts.map(|it| it.0))?)
+                let applied = client.start_zoom(name, on.as_deref(), lasts.map(|it| it.0))?;
+                anyhow::ensure!(
+                    !applied.hosts.is_empty(),
+                    "no host has confirmed the start of zoom {name}; not reached: {}",
+                    applied.unreachable
+                );
+                (name, "runs", applied)
             }
             Command::Stop { name, on } => (name, "has ended", client.stop_zoom(name, on.as_deref())?),
             Command::List => {
