@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
+use cairn_proto::text::printable;
 use prost::Message;
 use quinn::{ReadError, RecvStream, SendStream, StoppedError, VarInt, WriteError};
 
@@ -167,7 +168,7 @@ impl Reader {
 
     /// Treats the last frame as malformed, for a fault that only its reader can see.
     pub fn reject(&mut self, why: impl ToString) -> TransportError {
-        let error = TransportError::BadFrame(why.to_string());
+        let error = TransportError::BadFrame(printable(&why.to_string()).into_owned());
         self.fail(&error);
         error
     }
