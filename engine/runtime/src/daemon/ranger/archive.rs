@@ -110,14 +110,21 @@ impl Archive {
         for epoch in archive.state().running().filter(|epoch| epoch.number() > 0) {
             let path = graph_path(dir, epoch);
             let plan = std::fs::read_to_string(&path).map_err(|error| error.to_string());
-            let plan = plan.and_then(|text| Plan::parse(epoch, &text, registry));
+            // Patrols know a graph by its epoch, so with another text under it they would not all run the same.
+            let changed = "it has been changed since its deploy; restore it, and deploy the change";
+            let plan = plan.and_then(|text| match Epoch::new(epoch.number(), &text) == epoch {
+                true => Plan::parse(epoch, &text, registry),
+                false => Err(changed.into()),
+            });
             let plan = plan.map_err(|why| format!("cannot run the deployed graph {}: {why}", path.display()))?;
             lock(&archive.plans).insert(epoch, plan);
         }
-        let lines = std::fs::File::open(dir.join(LOG)).into_iter().flat_map(|file| io::BufReader::new(file).lines());
-        lines
+        // A line that a crash has cut short need not even be text.
+        let file = std::fs::File::open(dir.join(LOG));
+        file.into_iter()
+            .flat_map(|file| io::BufReader::new(file).split(b'\n'))
             .map_while(Result::ok)
-            .filter_map(|line| serde_json::from_str(&line).ok())
+            .filter_map(|line| serde_json::from_slice(&line).ok())
             .for_each(|entry| archive.note(entry));
         Ok(archive)
     }
