@@ -4,13 +4,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use cairn_core::Registry;
-use cairn_core::graph::Graph;
+use cairn_core::graph::{Graph, check_host_name};
 use cairn_proto::units::Span;
 use cairn_runtime::daemon::{self, PatrolOptions, RangerOptions, RunOptions};
 use cairn_runtime::permit::Permit;
 use cairn_runtime::transport::{DEFAULT_PORT, parse_listen};
 
-use super::{Global, diagnostics};
+use super::{Global, diagnostics, logs};
 use crate::live;
 
 /// Run a graph on this host alone, or with no graph show this host live
@@ -24,7 +24,7 @@ pub struct Run {
     #[arg(long = "for", value_name = "TIME")]
     lasts: Option<Span>,
     /// The host in its records [default: this host's name, up to the first dot]
-    #[arg(long)]
+    #[arg(long, value_parser = host_name)]
     name: Option<String>,
 }
 
@@ -45,7 +45,7 @@ pub struct Patrol {
     #[arg(long, env = "CAIRN_RANGER", value_name = "ADDR[,ADDR]", value_delimiter = ',', required = true)]
     ranger: Vec<String>,
     /// Its name in graph files [default: this host's name, up to the first dot]
-    #[arg(long)]
+    #[arg(long, value_parser = host_name)]
     name: Option<String>,
     /// Be a relay, and listen on this UDP address
     #[arg(long, value_name = "ADDR")]
@@ -74,6 +74,10 @@ struct Permissions {
     allow_stdio: bool,
 }
 
+fn host_name(text: &str) -> Result<String, String> {
+    check_host_name(text).map(|()| text.into()).map_err(|problem| problem.to_string())
+}
+
 impl From<Permissions> for Permit {
     fn from(flags: Permissions) -> Permit {
         Permit {
@@ -97,6 +101,7 @@ impl Run {
         };
         let Some(graph) = graph else { return Ok(ExitCode::FAILURE) };
         let (name, lasts) = (self.name.unwrap_or_else(daemon::host_name), self.lasts.map(|lasts| lasts.0));
+        let _logs = (self.graph.is_none() && !global.json).then(logs::Hold::for_screen);
         daemon::run(RunOptions { dir: global.dir().ok(), name, graph, lasts }, registry)?;
         Ok(ExitCode::SUCCESS)
     }

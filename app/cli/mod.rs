@@ -6,6 +6,7 @@ mod daemons;
 mod deploy;
 mod diagnostics;
 mod hosts;
+mod logs;
 mod reference;
 mod remote;
 mod sample;
@@ -82,7 +83,7 @@ enum Command {
 fn start_logging() {
     let level = std::env::var("CAIRN_LOG").ok().filter(|level| !level.is_empty()).and_then(|level| level.parse().ok());
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let logger = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_ansi(colour);
+    let logger = tracing_subscriber::fmt().with_writer(|| logs::Writer).with_target(false).with_ansi(colour);
     // A user's own binary may have a logger already.
     _ = logger.with_max_level(level.unwrap_or(LevelFilter::INFO)).log_internal_errors(false).try_init();
 }

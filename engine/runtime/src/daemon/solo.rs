@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cairn_core::Registry;
+use cairn_core::graph::SpyDef;
 use cairn_core::node::{Epoch, Input, Me, Plan, Post};
 use cairn_proto::text::printable;
 use cairn_proto::wire::{self, spy_report::State};
-use tokio::time::sleep;
+use cairn_spies::Pace;
+use tokio::time::{sleep, timeout};
 
 use super::home::{self, Home};
 use super::ranger::{self, Archive};
@@ -21,36 +23,47 @@ use crate::permit::Permit;
 use crate::transport::Endpoint;
 use crate::trust::{self, Credential, Role};
 
-/// How often a run that is ending looks whether a sink has failed.
-const LOOK: Duration = Duration::from_millis(500);
+/// How long a sink may fail before it ends the run: one that has never worked or has nothing more to come, and any other.
+const SHORT_OUTAGE: Duration = Duration::from_millis(1500);
+const LONG_OUTAGE: Duration = Duration::from_secs(30);
 
 pub(super) async fn run(options: RunOptions, registry: Registry) -> Result<(), Error> {
     let RunOptions { dir, name, graph, lasts } = options;
     let mut signals = Signals::new()?;
+    if graph.text.trim().is_empty() {
+        return Err(Error::new("the graph file is empty; for a run that waits for a deploy, write `version = 1`"));
+    }
     let unreachable =
         |error: &Error| tracing::warn!("commands cannot reach this run: {error}; give it a --dir of its own");
     let door = dir.and_then(|dir| open_door(&dir).inspect_err(unreachable).ok());
     let me = Me { name: name.into(), post: Post::Solo, incarnation: u64::from_le_bytes(random()) };
     let setup = Setup { me, permit: Arc::new(Permit::anything()), out: PathBuf::new(), ledgers: None, spool: None };
-    let archive = Archive::in_memory(Plan::new(Epoch::new(1, &graph.text), graph).map_err(Error::new)?);
+    let plan = Plan::new(Epoch::new(1, &graph.text), graph).map_err(Error::new)?;
+    let archive = Archive::in_memory(plan.clone());
     let (ranger, mut station) = ranger::start(setup, registry, archive, door.as_ref().map(|door| door.1.clone()))?;
 
     let (handle, mut stage) = (&ranger.station, ranger.station.stage.subscribe());
-    let finished = tokio::select! {
-        () = signals.next() => false,
-        () = sleep(lasts.unwrap_or(Duration::MAX)) => true,
-        _ = stage.wait_for(|stage| stage.spies_ended || stage.unread) => true,
+    let interrupted = tokio::select! {
+        () = signals.next() => true,
+        () = sleep(lasts.unwrap_or(Duration::MAX)) => false,
+        _ = stage.wait_for(|stage| stage.spies_ended || stage.unread) => false,
+        () = hopeless(handle, &plan) => false,
         ended = &mut station => return Err(shutdown::crashed(ended)),
     };
-    if finished {
+    let report = if interrupted {
+        shutdown::drain(handle, &mut signals).await
+    } else {
+        // Sinks get as long as they take, since one may be a pipe to a slow reader.
         handle.input(Input::Stop);
         tokio::select! {
             () = signals.next() => {}
-            () = sinks_done(handle) => {}
+            _ = stage.wait_for(|stage| stage.stopped || stage.unread) => {}
+            _ = outage(handle, SHORT_OUTAGE) => {}
+            ended = &mut station => return Err(shutdown::crashed(ended)),
         }
-    }
+        handle.report().await
+    };
     let unread = stage.borrow().unread;
-    let report = if unread || finished { handle.report().await } else { shutdown::drain(handle, &mut signals).await };
     ranger.close("the run has ended").await;
     // A reader such as `head` that has seen enough is no failure.
     if unread { Ok(()) } else { verdict(&report) }
@@ -68,13 +81,35 @@ fn open_door(dir: &Path) -> Result<(Home, (Endpoint, Credential)), Error> {
     Ok((home, (endpoint, credential)))
 }
 
-/// Waits for as long as the sinks take, since one may be a pipe to a slow reader, unless one keeps failing.
-async fn sinks_done(station: &Handle) {
-    let (mut stage, mut failures) = (station.stage.subscribe(), 0);
-    while failures < 3
-        && tokio::time::timeout(LOOK, stage.wait_for(|stage| stage.stopped || stage.unread)).await.is_err()
-    {
-        failures = if stage.borrow().failing.is_empty() { 0 } else { failures + 1 };
+/// Waits until some sink or other has been failing for `patience`, and names those that are.
+async fn outage(station: &Handle, patience: Duration) -> Vec<String> {
+    let mut stage = station.stage.subscribe();
+    loop {
+        _ = stage.wait_for(|stage| !stage.failing.is_empty()).await;
+        if timeout(patience, stage.wait_for(|stage| stage.failing.is_empty())).await.is_err() {
+            return station.stage.borrow().failing.values().cloned().collect();
+        }
+    }
+}
+
+/// Waits until a sink of the file that was given leaves no point in going on: it has never worked, or it keeps the input
+/// from being read to its end. Whoever deploys to a run is there to mend its sinks.
+async fn hopeless(station: &Handle, plan: &Plan) {
+    let never_worked = async {
+        loop {
+            let (failing, report) = (outage(station, SHORT_OUTAGE).await, station.report().await);
+            if report.sinks.iter().any(|sink| sink.written == 0 && failing.contains(&sink.name)) {
+                return;
+            }
+        }
+    };
+    let waits = |spy: &SpyDef| spy.blueprint.outline.pace == Pace::Stream || spy.every.is_zero();
+    tokio::select! {
+        () = never_worked => {}
+        _ = outage(station, LONG_OUTAGE), if plan.graph.spies.iter().any(|spy| !spy.implicit && waits(spy)) => {}
+    }
+    if station.report().await.epoch != plan.epoch.0 {
+        std::future::pending().await
     }
 }
 

@@ -1,6 +1,6 @@
 //! Drives a node: gives it what has happened, and carries out its effects.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -48,8 +48,8 @@ pub(super) struct Stage {
     pub stopped: bool,
     /// Whether the reader of what `cairn run` prints has gone.
     pub unread: bool,
-    /// The sinks whose last call failed.
-    pub failing: BTreeSet<SinkId>,
+    /// The names of the sinks whose last call failed.
+    pub failing: BTreeMap<SinkId, String>,
 }
 
 /// The way to a station, from any task or thread.
@@ -215,7 +215,8 @@ impl Station {
             Input::UplinkClosed(link, _) => _ = self.uplinks.remove(link),
             Input::DownlinkClosed(link) => _ = self.downlinks.remove(link),
             Input::Sink(sink, SinkEvent::Failed(_)) => {
-                self.handle.stage.send_modify(|stage| _ = stage.failing.insert(*sink))
+                let failing = self.sinks.get(sink).map(|(name, _)| (*sink, name.clone()));
+                self.handle.stage.send_modify(|stage| stage.failing.extend(failing))
             }
             Input::Sink(sink, SinkEvent::Recovered) => {
                 self.handle.stage.send_modify(|stage| _ = stage.failing.remove(sink))
@@ -245,7 +246,10 @@ impl Station {
                     worker.commit(number, checkpoint);
                 }
             }
-            Effect::CloseSink(sink) => _ = self.sinks.remove(&sink),
+            Effect::CloseSink(sink) => {
+                self.sinks.remove(&sink);
+                self.handle.stage.send_modify(|stage| _ = stage.failing.remove(&sink));
+            }
             Effect::Log(Level::Info, text) => tracing::info!("{}", printable(&text)),
             Effect::Log(Level::Warning, text) => tracing::warn!("{}", printable(&text)),
             Effect::SpiesEnded => self.handle.stage.send_modify(|stage| stage.spies_ended = true),
@@ -262,7 +266,8 @@ impl Station {
         if let Some((_, worker)) = self.sinks.get_mut(&sink) {
             return worker.replace(blueprint);
         }
-        let prints = me.post == Post::Solo && blueprint.outline.writes.iter().any(|path| path.as_os_str() == "-");
+        let is_stdout = |path: &PathBuf| matches!(path.to_str(), Some("-" | "/dev/stdout"));
+        let prints = me.post == Post::Solo && blueprint.outline.writes.iter().any(is_stdout);
         let (handle, alive) = (self.handle.clone(), self.sink_threads.subscribe());
         let notify = move |event| {
             let _alive = &alive;
