@@ -1,6 +1,6 @@
 //! `cairn tap`: prints the records of any stream of a running graph.
 
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, Write, stderr};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use cairn_proto::text::printable;
 use cairn_proto::units::Span;
 use cairn_runtime::client::Tap;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::Global;
 use super::remote::Remote;
@@ -16,6 +17,8 @@ use crate::show::Printer;
 
 /// How often it looks whether it has been interrupted.
 const LOOK: Duration = Duration::from_millis(100);
+/// How long it may take to end after that.
+const LAST_WRITE: Duration = Duration::from_secs(2);
 
 /// Print the records of a stream as they come
 ///
@@ -43,9 +46,9 @@ pub struct Args {
 impl Args {
     pub fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
         let tap = self.on.into_iter().fold(Tap::new(self.stream), Tap::on);
-        let mut subscription =
-            self.remote.connect(global)?.subscribe(self.condition.into_iter().fold(tap, Tap::filter))?;
-        let (interrupted, began) = (interruption()?, Instant::now());
+        let (client, interrupted) = (self.remote.connect(global)?, interruption()?);
+        let mut subscription = client.subscribe(self.condition.into_iter().fold(tap, Tap::filter))?;
+        let began = Instant::now();
         let (mut printer, mut out) = (Printer::new(global.json), BufWriter::new(std::io::stdout().lock()));
         let mut wanted = self.count.unwrap_or(usize::MAX);
         while wanted > 0 && !interrupted.load(Ordering::Relaxed) {
@@ -60,25 +63,26 @@ impl Args {
             }
             out.flush()?;
             if delivery.missed > 0 && wanted > 0 {
-                eprintln!("warning: missed {} records, because this tap was too slow", delivery.missed);
+                _ = writeln!(stderr(), "warning: missed {} records, because this tap was too slow", delivery.missed);
             }
         }
-        subscription.ended().inspect(|why| eprintln!("{}", printable(why)));
+        subscription.ended().inspect(|why| _ = writeln!(stderr(), "{}", printable(why)));
         Ok(ExitCode::SUCCESS)
     }
 }
 
-/// Set at Ctrl-C, so that the hosts can be told to stop sending. A tap that is stuck in a write just exits.
+/// Set at Ctrl-C or SIGTERM, so that the hosts can be told to stop sending. A tap that is stuck in a write just exits.
 fn interruption() -> anyhow::Result<Arc<AtomicBool>> {
     let (flag, runtime) =
         (Arc::new(AtomicBool::new(false)), tokio::runtime::Builder::new_current_thread().enable_all().build()?);
     let interrupted = flag.clone();
+    let listen = |kind| runtime.block_on(async { signal(kind) });
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     std::thread::spawn(move || {
-        if runtime.block_on(tokio::signal::ctrl_c()).is_ok() {
-            flag.store(true, Ordering::Relaxed);
-            std::thread::sleep(Duration::from_secs(1));
-            std::process::exit(1);
-        }
+        runtime.block_on(async { tokio::select!(_ = interrupt.recv() => {}, _ = terminate.recv() => {}) });
+        flag.store(true, Ordering::Relaxed);
+        std::thread::sleep(LAST_WRITE);
+        std::process::exit(1);
     });
     Ok(interrupted)
 }

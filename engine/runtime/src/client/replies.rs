@@ -167,7 +167,7 @@ pub struct Status {
     pub sinks: Vec<SinkStatus>,
     /// The stones that have dropped records or have a warning.
     pub stones: Vec<StoneStatus>,
-    /// The spies that have stalled, failed or rejected input.
+    /// The spies that have stalled, failed or rejected input, or that their host keeps slower than was asked.
     pub troubled_spies: Vec<SpyStatus>,
     /// The zooms that run.
     pub zooms: Vec<Zoom>,

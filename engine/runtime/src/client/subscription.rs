@@ -50,6 +50,7 @@ pub struct Delivery {
     /// The records. Each host's are in order.
     pub batches: Vec<Batch>,
     /// How many records were dropped since the last delivery, because the subscriber or the network was too slow.
+    /// What a host makes while it is cut off from the ranger is neither sent nor counted.
     pub missed: u64,
 }
 
@@ -60,8 +61,8 @@ impl Delivery {
     }
 }
 
-/// Gives a stream's records as they come. It ends when the ranger stops or a deploy removes the stream, and with an
-/// error when the connection is lost. Dropping it unsubscribes.
+/// Gives a stream's records as they come. It ends when the ranger stops, or a deploy removes the stream or a field
+/// that the condition needs, and with an error when the connection is lost. Dropping it unsubscribes.
 #[derive(Debug)]
 pub struct Subscription {
     /// The writer is kept because its end tells the ranger that the subscriber has gone.

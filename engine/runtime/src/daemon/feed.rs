@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cairn_proto::codec::Encoder;
 use cairn_proto::{Batch, wire};
@@ -25,6 +26,7 @@ struct Waiting {
 #[derive(Default)]
 pub(super) struct Feed {
     taps: Mutex<BTreeMap<u64, Waiting>>,
+    closed: AtomicBool,
     news: Notify,
 }
 
@@ -57,18 +59,27 @@ impl Feed {
         self.change(tap, |waiting| waiting.ended = why);
     }
 
-    /// Waits until there is something to send.
-    pub async fn ready(&self) {
+    /// Makes `pump` send what waits for every subscription, and return.
+    pub fn close(&self) {
+        self.closed.store(true, Ordering::Relaxed);
+        self.news.notify_one();
+    }
+
+    /// Waits until there is something to send. False if nothing more will come.
+    pub async fn ready(&self) -> bool {
         while lock(&self.taps).is_empty() {
+            if self.closed.load(Ordering::Relaxed) {
+                return false;
+            }
             self.news.notified().await;
         }
+        true
     }
 
     /// Sends records as they come.
     pub async fn pump(&self, writer: &mut Writer) -> Result<(), TransportError> {
         let mut encoder = Encoder::default();
-        loop {
-            self.ready().await;
+        while self.ready().await {
             let taps = std::mem::take(&mut *lock(&self.taps));
             for (tap, Waiting { batches, missed, ended, .. }) in taps {
                 let (mut message, mut bytes) = (wire::Tapped { tap, ..Default::default() }, 0);
@@ -87,5 +98,6 @@ impl Feed {
                 }
             }
         }
+        Ok(())
     }
 }

@@ -1,17 +1,22 @@
 //! Carries out the ranger's orders on one node.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use cairn_core::Registry;
-use cairn_core::graph::{Body, Graph};
+use cairn_core::graph::{Body, Graph, StoneDef};
 use cairn_core::node::{Epoch, Input, Me, Plan, Post};
 use cairn_proto::text::printable;
 use cairn_proto::wire::{self, order::What};
+use tokio::task::JoinHandle;
 
 use super::peers::Peers;
 use super::station::Handle;
 use crate::permit::Permit;
+
+/// How long a graph's paths may take to look up. One on a hung mount never answers.
+const LOOK_UP: Duration = Duration::from_secs(1);
 
 pub(super) struct Follower {
     pub me: Me,
@@ -24,12 +29,23 @@ pub(super) struct Follower {
     pub peers: Arc<Peers>,
     /// The plan that was parsed last, which is the one that the next order is likely to name.
     pub parsed: Option<Arc<Plan>>,
+    /// A look-up of paths that has not returned.
+    pub hung: Option<JoinHandle<Result<(), String>>>,
 }
 
 impl Follower {
     /// Gives the answer, if the order asks for one.
     pub async fn obey(&mut self, order: wire::Order) -> Option<wire::Answer> {
-        let refusal = order.what.map_or(Ok(()), |what| self.carry_out(what)).err().unwrap_or_default();
+        let assigns = matches!(order.what, Some(What::Assign(_)));
+        let has_plan = assigns || matches!(order.what, Some(What::Prepare(_)));
+        let mut result = order.what.map_or(Ok(()), |what| self.carry_out(what));
+        if let Some(plan) = self.parsed.clone().filter(|_| has_plan && result.is_ok()) {
+            result = self.admit(plan).await;
+        }
+        let refusal = result.err().unwrap_or_default();
+        if assigns && !refusal.is_empty() {
+            tracing::warn!("this host cannot run all of its graph: {}", printable(&refusal));
+        }
         if order.id == 0 {
             return None;
         }
@@ -38,12 +54,8 @@ impl Follower {
 
     pub fn carry_out(&mut self, what: What) -> Result<(), String> {
         match what {
-            What::Prepare(plan) => return self.parse(&plan).and_then(|plan| self.admit(&plan.graph)),
-            What::Assign(assignment) => {
-                return self
-                    .assign(assignment)
-                    .inspect_err(|why| tracing::warn!("this host cannot run all of its graph: {}", printable(why)));
-            }
+            What::Prepare(plan) => _ = self.parse(&plan)?,
+            What::Assign(assignment) => self.assign(assignment)?,
             What::Plan(plan) => {
                 let parsed = plan.text.as_ref().map(|text| Plan::parse(Epoch(plan.epoch), text, &self.registry));
                 let parsed = parsed.and_then(|parsed| {
@@ -70,8 +82,8 @@ impl Follower {
     fn assign(&mut self, assignment: wire::Assignment) -> Result<(), String> {
         self.set_relays(assignment.relays.unwrap_or_default());
         let plan = self.parse(&assignment.plan.unwrap_or_default())?;
-        self.station.input(Input::Run(plan.clone(), assignment.standing.unwrap_or_default()));
-        self.admit(&plan.graph)
+        self.station.input(Input::Run(plan, assignment.standing.unwrap_or_default()));
+        Ok(())
     }
 
     fn parse(&mut self, plan: &wire::Plan) -> Result<Arc<Plan>, String> {
@@ -83,28 +95,34 @@ impl Follower {
         Ok(self.parsed.insert(parsed).clone())
     }
 
-    /// Checks this node's part of a graph against its own flags.
-    fn admit(&self, graph: &Graph) -> Result<(), String> {
-        for spy in graph.spies.iter().filter(|spy| self.me.is_in(&spy.on)) {
-            let allowed = spy.blueprint.outline.reads.iter().try_for_each(|path| self.permit.check_read(path));
-            allowed.map_err(|why| format!("spy `{}`: {why}", spy.name))?;
+    /// Checks this node's part of a graph against its own flags. Paths that cannot be looked up in time pass here, and
+    /// are judged by their spy or sink, on its own thread, before it opens them.
+    async fn admit(&mut self, plan: Arc<Plan>) -> Result<(), String> {
+        let is_deaf = self.me.post == Post::Patrol && !self.listens;
+        let points_here = |stone: &&StoneDef| matches!(&stone.body, Body::Bridge(bridge) if self.me.is_in(&bridge.to));
+        if let Some(StoneDef { name, .. }) = plan.graph.stones.iter().find(points_here).filter(|_| is_deaf) {
+            return Err(format!("bridge `{name}` points at this host; to make it a relay, start it with --listen"));
         }
-        for stone in &graph.stones {
-            match &stone.body {
-                Body::Sink(sink) if self.me.is_in(&stone.on) => {
-                    let allowed =
-                        sink.outline.writes.iter().try_for_each(|path| self.permit.check_write(path, &self.out));
-                    allowed.map_err(|why| format!("sink `{}`: {why}", stone.name))?;
-                }
-                Body::Bridge(bridge) if self.me.post == Post::Patrol && !self.listens && self.me.is_in(&bridge.to) => {
-                    return Err(format!(
-                        "bridge `{}` points at this host; to make it a relay, start it with --listen",
-                        stone.name
-                    ));
-                }
-                _ => {}
-            }
+        if self.hung.as_ref().is_some_and(|look_up| !look_up.is_finished()) {
+            return Ok(());
         }
-        Ok(())
+        let (me, permit, out) = (self.me.clone(), self.permit.clone(), self.out.clone());
+        let look_up = tokio::task::spawn_blocking(move || check_paths(&plan.graph, &me, &permit, &out));
+        let result = tokio::time::timeout(LOOK_UP, self.hung.insert(look_up)).await;
+        result.ok().and_then(Result::ok).unwrap_or(Ok(()))
     }
+}
+
+fn check_paths(graph: &Graph, me: &Me, permit: &Permit, out: &Path) -> Result<(), String> {
+    for spy in graph.spies.iter().filter(|spy| me.is_in(&spy.on)) {
+        let allowed = spy.blueprint.outline.reads.iter().try_for_each(|path| permit.check_read(path));
+        allowed.map_err(|why| format!("spy `{}`: {why}", spy.name))?;
+    }
+    for stone in graph.stones.iter().filter(|stone| me.is_in(&stone.on)) {
+        if let Body::Sink(sink) = &stone.body {
+            let allowed = sink.outline.writes.iter().try_for_each(|path| permit.check_write(path, out));
+            allowed.map_err(|why| format!("sink `{}`: {why}", stone.name))?;
+        }
+    }
+    Ok(())
 }

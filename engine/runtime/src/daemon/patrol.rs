@@ -76,12 +76,21 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
         .unwrap_or_default();
     let join =
         wire::Join { incarnation: me.incarnation, address, software: crate::VERSION.into(), challenge: Vec::new() };
-    let follower =
-        Follower { me, registry, permit, out, listens: listen.is_some(), station: handle.clone(), peers, parsed: None };
+    let follower = Follower {
+        me,
+        registry,
+        permit,
+        out,
+        listens: listen.is_some(),
+        station: handle.clone(),
+        peers,
+        parsed: None,
+        hung: None,
+    };
     let joiner =
         Joiner { follower, credential, post: post.clone(), join, assignment: watch::Sender::new(None), joins: 0 };
     let kept = home.as_ref().map(|home| home.path.join(KEPT));
-    kept.clone().map(|path| tokio::spawn(keep(path, joiner.assignment.subscribe())));
+    let keeping = kept.clone().map(|path| tokio::spawn(keep(path, joiner.assignment.subscribe())));
     let mut joining = tokio::spawn(stay_joined(joiner, endpoint.clone(), ranger, kept));
 
     let result = tokio::select! {
@@ -93,7 +102,8 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
     shutdown::account(&report).inspect(|left| tracing::warn!("{left}"));
     _ = timeout(FAREWELL, post.farewell(report)).await;
     joining.abort();
-    tokio::join!(handle.close(), endpoint.close());
+    let saved = async { timeout(FAREWELL, keeping?).await.ok() };
+    tokio::join!(handle.close(), endpoint.close(), saved);
     result
 }
 
@@ -153,7 +163,8 @@ fn resume(path: &Path, follower: &mut Follower) {
         Ok(assignment) => {
             let number = Epoch(assignment.plan.as_ref().map_or(0, |plan| plan.epoch)).number();
             tracing::info!("running graph {number}, as before the restart, until the ranger answers");
-            _ = follower.carry_out(What::Assign(assignment));
+            let result = follower.carry_out(What::Assign(assignment));
+            result.unwrap_or_else(|why| tracing::warn!("cannot run graph {number}: {}", printable(&why)));
         }
         Err(error) => tracing::warn!("{} is damaged, so this patrol waits for the ranger: {error}", path.display()),
     }

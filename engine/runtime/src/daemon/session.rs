@@ -6,7 +6,7 @@ use std::time::Duration;
 use cairn_core::node::{Effect, Input};
 use cairn_proto::wire::{self, hello::Purpose, notice::What as Notice, order::What};
 use prost::Message;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 
 use super::feed::Feed;
 use super::follower::Follower;
@@ -22,30 +22,27 @@ pub(super) fn signed(challenge: &[u8], number: u64, order: &[u8]) -> Vec<u8> {
     [challenge, &number.to_be_bytes(), order].concat()
 }
 
-/// A notice, and for the last one who waits until it has arrived.
-type Letter = (Notice, Option<oneshot::Sender<()>>);
-
 /// Where a node's word for the ranger goes. With no session it is dropped, and the node says it again later.
 #[derive(Default)]
-pub(super) struct Post(Mutex<Option<(mpsc::UnboundedSender<Letter>, Arc<Feed>)>>);
+pub(super) struct Post(Mutex<Option<(mpsc::UnboundedSender<Notice>, Arc<Feed>)>>);
 
 impl Post {
     pub fn take(&self, effect: Effect) {
         let Some((letters, feed)) = &*lock(&self.0) else { return };
         match effect {
-            Effect::NeedPlan(epoch) => _ = letters.send((Notice::NeedPlan(epoch.0), None)),
-            Effect::Notify(notice) => _ = letters.send((notice, None)),
+            Effect::NeedPlan(epoch) => _ = letters.send(Notice::NeedPlan(epoch.0)),
+            Effect::Notify(notice) => _ = letters.send(notice),
             Effect::Tapped(tap, batch) => feed.push(tap, batch),
             _ => {}
         }
     }
 
-    /// Sends the last report, and waits until the ranger has it.
+    /// Sends the last report and subscribers' last records, and waits until the ranger has them.
     pub async fn farewell(&self, report: wire::Report) {
-        let (sent, arrived) = oneshot::channel();
-        let Some((letters, _)) = lock(&self.0).take() else { return };
-        _ = letters.send((Notice::Farewell(report), Some(sent)));
-        _ = arrived.await;
+        let Some((letters, feed)) = lock(&self.0).take() else { return };
+        _ = letters.send(Notice::Farewell(report));
+        feed.close();
+        letters.closed().await;
     }
 }
 
@@ -122,7 +119,7 @@ impl Joiner {
         let (peers, direct) = (self.follower.peers.clone(), connection.peer().role == Role::Ranger);
         let challenge = if direct { Vec::new() } else { random::<16>().into() };
         let join = wire::Join { challenge: challenge.clone(), ..self.join.clone() };
-        let (writer, reader) = peers.open(connection, Purpose::Join(join)).await?;
+        let (mut writer, reader) = peers.open(connection, Purpose::Join(join)).await?;
         writer.set_priority(1);
         let credential = self.credential.clone();
         let mut orders = Orders { reader, credential: &credential, challenge, key: None, count: 0 };
@@ -131,7 +128,7 @@ impl Joiner {
 
         self.joins += 1;
         tracing::info!("joined the ranger {} {}", if direct { "at" } else { "through" }, connection.remote());
-        let ((letters, unsent), feed) = (mpsc::unbounded_channel(), Arc::new(Feed::default()));
+        let ((letters, mut unsent), feed) = (mpsc::unbounded_channel(), Arc::new(Feed::default()));
         *lock(&self.post.0) = Some((letters.clone(), feed.clone()));
         peers.set_way(Some(connection.clone()));
         self.follower.station.input(Input::RangerPresent(true));
@@ -139,21 +136,30 @@ impl Joiner {
             loop {
                 self.remember(&order);
                 if let Some(answer) = self.follower.obey(order).await {
-                    _ = letters.send((Notice::Answer(answer), None));
+                    _ = letters.send(Notice::Answer(answer));
                 }
                 order = orders.next().await?;
             }
         };
         let taps = async {
-            feed.ready().await;
-            let (mut writer, _reader) = peers.open(connection, Purpose::Taps(wire::Nothing {})).await?;
-            writer.set_priority(-1);
-            feed.pump(&mut writer).await
+            if feed.ready().await {
+                let (mut writer, mut reader) = peers.open(connection, Purpose::Taps(wire::Nothing {})).await?;
+                writer.set_priority(-1);
+                feed.pump(&mut writer).await?;
+                writer.finish().await?;
+                // The ranger ends its side once it has read them all.
+                reader.next::<wire::Nothing>().await?;
+            }
+            Ok(())
+        };
+        let sending = async {
+            tokio::try_join!(write(&mut writer, &mut unsent), taps)?;
+            // The ranger ends the session on this, so it goes last.
+            writer.finish().await
         };
         tokio::select! {
             end = follow => end,
-            Err(error) = write(writer, unsent) => Err(error.into()),
-            Err(error) = taps => Err(error.into()),
+            sent = sending => Err(sent.err().unwrap_or(TransportError::Abandoned).into()),
         }
     }
 
@@ -176,11 +182,13 @@ impl Joiner {
     }
 }
 
-async fn write(mut writer: Writer, mut letters: mpsc::UnboundedReceiver<Letter>) -> Result<(), TransportError> {
-    while let Some((notice, last)) = letters.recv().await {
+/// Sends notices, up to the farewell.
+async fn write(writer: &mut Writer, letters: &mut mpsc::UnboundedReceiver<Notice>) -> Result<(), TransportError> {
+    while let Some(notice) = letters.recv().await {
+        let is_last = matches!(notice, Notice::Farewell(_));
         writer.send(&wire::Notice { what: Some(notice) }).await?;
-        if let Some(_waiting) = last {
-            return writer.finish().await;
+        if is_last {
+            break;
         }
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cairn_core::node::Input;
 use cairn_proto::wire;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::timeout;
+use tokio::time::sleep;
 
 use super::station::Handle;
 use crate::Error;
@@ -13,6 +13,8 @@ use crate::Error;
 /// How long a node waits for other hosts to take its records, and then for its own sinks.
 const DRAIN: Duration = Duration::from_secs(5);
 const HURRY: Duration = Duration::from_secs(2);
+/// A wait that takes longer than this says why.
+const EXPLAIN: Duration = Duration::from_secs(1);
 
 pub(super) struct Signals([Signal; 2]);
 
@@ -34,10 +36,17 @@ impl Signals {
 /// Stops the node and gives its last report. Each further signal cuts a wait short.
 pub(super) async fn drain(station: &Handle, signals: &mut Signals) -> wire::Report {
     let mut stage = station.stage.subscribe();
-    for (input, patience) in [(Input::Stop, DRAIN), (Input::Hurry, HURRY)] {
+    for (input, patience, what) in [(Input::Stop, DRAIN, "records to be acknowledged"), (Input::Hurry, HURRY, "sinks")]
+    {
+        let explain = async {
+            sleep(EXPLAIN).await;
+            tracing::info!("waiting up to {} s for {what}; another signal ends the wait", patience.as_secs());
+            sleep(patience - EXPLAIN).await;
+        };
         station.input(input);
         tokio::select! {
-            _ = timeout(patience, stage.wait_for(|stage| stage.stopped)) => {}
+            _ = stage.wait_for(|stage| stage.stopped) => {}
+            () = explain => {}
             () = signals.next() => {}
         }
     }
@@ -46,12 +55,12 @@ pub(super) async fn drain(station: &Handle, signals: &mut Signals) -> wire::Repo
 
 /// What a node that has stopped leaves undelivered, if anything.
 pub(super) fn account(report: &wire::Report) -> Option<String> {
-    let left = |route: &wire::RouteReport| match (route.pending - route.on_disk, route.on_disk) {
-        (0, 0) => None,
-        (0, kept) => Some(format!("{kept} records of route {} wait in the disk spool", route.name)),
-        (lost, _) => Some(format!("{lost} records of route {} were not acknowledged, and may be lost", route.name)),
+    let left = |route: &wire::RouteReport| {
+        let unsure = (route.pending.saturating_sub(route.on_disk), "were not acknowledged, and may be lost");
+        [unsure, (route.on_disk, "wait in the disk spool")]
+            .map(|(count, fate)| (count > 0).then(|| format!("{count} records of route {} {fate}", route.name)))
     };
-    Some(report.routes.iter().filter_map(left).collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty())
+    Some(report.routes.iter().flat_map(left).flatten().collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty())
 }
 
 /// A daemon whose node has panicked must not look alive.

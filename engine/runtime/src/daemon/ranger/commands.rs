@@ -7,6 +7,7 @@ use std::time::Duration;
 use cairn_core::graph::{Graph, HostSet, compress};
 use cairn_core::node::{Input, Me, Plan, Post};
 use cairn_proto::kind::Problem;
+use cairn_proto::text::closest;
 use cairn_proto::units::Span;
 use cairn_proto::wire::{self, order::What, switch_request::Action, zoom_order};
 use cairn_spies::Pace;
@@ -74,7 +75,13 @@ impl Ranger {
         {
             return Ok(());
         }
-        Err(format!("no host among {hosts} has joined or is listed in the graph; `cairn status` shows the hosts"))
+        let known: Vec<String> = self.members.iter().map(|member| member.key().clone()).chain(listed.names()).collect();
+        let candidates = known.iter().chain(graph.groups.keys()).map(String::as_str);
+        let help = match hosts.names().next().and_then(|host| closest(&host, candidates)) {
+            Some(likely) => format!("did you mean `{likely}`?"),
+            None => "`cairn status` shows the hosts".into(),
+        };
+        Err(format!("no host among {hosts} has joined or is listed in the graph; {help}"))
     }
 
     pub(super) async fn switch(&self, who: &str, request: wire::SwitchRequest) -> Result<Applied, String> {

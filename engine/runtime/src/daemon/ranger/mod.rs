@@ -105,6 +105,7 @@ pub(super) fn start(
         station: handle.clone(),
         peers,
         parsed: None,
+        hung: None,
     };
     let ranger = Arc::new(Ranger {
         me,

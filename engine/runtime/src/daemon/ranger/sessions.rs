@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
 
-use cairn_core::graph::HostSet;
+use cairn_core::graph::{HostSet, MAX_HOSTS};
 use cairn_core::node::{Epoch, Input, Me, Plan, Post};
 use cairn_proto::text::printable;
 use cairn_proto::wire::{self, notice::What as Notice, order::What};
@@ -25,6 +25,8 @@ use crate::trust::Credential;
 const MAX_WAITING: usize = 16_384;
 /// The largest notice is a report.
 const MAX_NOTICE: usize = 4 << 20;
+/// The most bytes in a patrol's version or address, which the ranger keeps and passes on.
+const MAX_JOIN_TEXT: usize = 300;
 
 /// Sends orders, signed if they pass through a relay.
 struct Sealer<'a> {
@@ -62,8 +64,10 @@ impl Ranger {
         let (orders, mut letters) = mpsc::unbounded_channel::<Letter>();
         let mut member = Member::new(self.me.clone());
         (member.since, member.software) = (Some(clock::now().wall), Some(crate::VERSION.into()));
+        _ = follower.carry_out(self.assignment(&self.me));
+        // It runs already. The answer to the same order says what it may not do.
+        _ = orders.send((self.assignment(&self.me), Some(oneshot::channel().0)));
         member.session = Some(Session { id: 0, orders, via: None });
-        member.trouble = follower.carry_out(self.assignment(&self.me)).err();
         self.members.insert(self.me.name.to_string(), member);
         let state = self.archive.state();
         for &epoch in state.in_use.iter().filter(|epoch| epoch.number() > 0 && **epoch != state.epoch_of(&self.me)) {
@@ -95,6 +99,9 @@ impl Ranger {
         let credential = self.door.as_ref().map(|door| &door.1);
         let mut sealer = Sealer { writer, credential, challenge: join.challenge.clone(), count: 0 };
         let host = caller.host.as_str();
+        if join.software.len().max(join.address.len()) > MAX_JOIN_TEXT {
+            return Err(reader.reject(format!("its version or address is longer than {MAX_JOIN_TEXT} bytes")));
+        }
         if let Some(why) = self.objection(host, join.incarnation).await {
             tracing::warn!("refused a patrol at {}: {why}", printable(&caller.facts.ip));
             sealer.send(0, What::Rejected(why)).await?;
@@ -143,6 +150,8 @@ impl Ranger {
     async fn objection(&self, host: &str, incarnation: u64) -> Option<String> {
         if ["all", super::NAME].contains(&host) {
             return Some(format!("`{host}` is a group in every graph"));
+        } else if self.members.len() >= MAX_HOSTS && !self.members.contains_key(host) {
+            return Some(format!("it knows {MAX_HOSTS} hosts already; drop those that have left with `cairn forget`"));
         }
         self.members.get(host).filter(|member| member.session.is_some() && member.me.incarnation != incarnation)?;
         let answers = self.ask(|me| (&*me.name == host).then_some(What::Report(wire::Nothing {}))).await;
@@ -155,8 +164,9 @@ impl Ranger {
         let me = Me { name: host.as_str().into(), post: Post::Patrol, incarnation: join.incarnation };
         self.set_address(host, address(join, caller));
         let (orders, letters) = mpsc::unbounded_channel();
-        _ = orders.send((self.assignment(&me), None));
+        // Subscriptions go first, so that they have the first sample too.
         _ = orders.send((self.taps(), None));
+        _ = orders.send((self.assignment(&me), None));
         let via = Some(caller.facts.relay.clone()).filter(|relay| !relay.is_empty());
         let way = via.as_ref().map(|relay| format!(" through {relay}")).unwrap_or_default();
         tracing::info!("{host} has joined from {}", printable(&format!("{}{way}", caller.facts.ip)));

@@ -119,7 +119,11 @@ impl Ranger {
                 reason: some(&silence.reason),
                 who: silence.who.clone(),
             });
-        let troubled = |spy: &SpyStatus| matches!(spy.state, SpyState::Stalled | SpyState::Failed) || spy.rejected > 0;
+        let troubled = |spy: &SpyStatus| match spy.state {
+            SpyState::Stalled | SpyState::Failed => true,
+            SpyState::Running if spy.why.is_some() => true,
+            _ => spy.rejected > 0,
+        };
         Status {
             graph: Some(state.current.number()).filter(|&number| number > 0),
             canary: state

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cairn_core::expr::Expr;
+use cairn_core::graph::{Graph, StreamId};
+use cairn_core::node::Plan;
 use cairn_proto::codec::Decoder;
 use cairn_proto::wire::{self, order::What};
 use tokio::time::{sleep, timeout};
@@ -24,6 +26,15 @@ pub(super) struct Subscriber {
     feed: Arc<Feed>,
 }
 
+fn check_condition(tap: &wire::Tap, graph: &Graph, stream: StreamId) -> Result<(), String> {
+    if tap.condition.is_empty() {
+        return Ok(());
+    }
+    let condition = Expr::parse(&tap.condition).map_err(|problem| problem.to_string())?;
+    let checked = condition.check_condition(&graph.streams[stream.0].shapes);
+    checked.map(drop).map_err(|problems| problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))
+}
+
 impl Ranger {
     pub(super) fn feed(&self, tap: u64) -> Option<Arc<Feed>> {
         lock(&self.subscribers).get(&tap).map(|subscriber| subscriber.feed.clone())
@@ -38,17 +49,7 @@ impl Ranger {
     /// Checks a subscription, and gives its id once the hosts have it.
     pub(super) async fn subscribe(&self, mut tap: wire::Tap) -> Result<u64, String> {
         let (plan, stream) = self.find(|graph| graph.stream(&tap.stream))?;
-        if !tap.condition.is_empty() {
-            let condition = Expr::parse(&tap.condition).map_err(|problem| vec![problem]);
-            condition.and_then(|condition| condition.check_condition(&plan.graph.streams[stream.0].shapes)).map_err(
-                |problems| {
-                    format!(
-                        "the condition is wrong: {}",
-                        problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
-                    )
-                },
-            )?;
-        }
+        check_condition(&tap, &plan.graph, stream).map_err(|why| format!("the condition is wrong: {why}"))?;
         let hosts = hosts(&plan.graph, &tap.hosts)?;
         if let Some(hosts) =
             hosts.as_ref().filter(|_| plan.graph.spies.iter().all(|spy| !spy.blueprint.outline.other_hosts))
@@ -84,11 +85,16 @@ impl Ranger {
         self.send_taps().await;
     }
 
-    /// Ends the subscriptions to streams that a deploy has removed.
+    /// Ends the subscriptions that a deploy has left with nothing to give.
     pub(super) fn drop_stale_subscriptions(&self) {
         for Subscriber { tap, feed } in lock(&self.subscribers).values() {
-            if self.find(|graph| graph.stream(&tap.stream)).is_err() {
-                feed.end(tap.id, format!("a deploy has removed the stream `{}`", tap.stream));
+            let plans = self.archive.plans();
+            let check =
+                |plan: &Arc<Plan>| Some(check_condition(tap, &plan.graph, plan.graph.stream(&tap.stream).ok()?));
+            match plans.iter().filter_map(check).reduce(Result::or) {
+                None => feed.end(tap.id, format!("a deploy has removed the stream `{}`", tap.stream)),
+                Some(Err(why)) => feed.end(tap.id, format!("after a deploy the condition is wrong: {why}")),
+                Some(Ok(())) => {}
             }
         }
     }
