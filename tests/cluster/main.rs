@@ -1,13 +1,22 @@
 //! Tests of real daemons, as separate processes on loopback.
 
+mod bad_input;
+mod credentials;
 mod demo;
 mod deploys;
+mod examples;
 mod failover;
+mod fixtures;
 mod harness;
 mod hosts;
+mod lifecycle;
 mod main_job;
 mod network;
 mod numbers;
 mod outages;
+mod permits;
 mod rewiring;
+mod run;
+mod spies;
+mod subscribers;
 mod zooms;

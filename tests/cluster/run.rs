@@ -1,0 +1,347 @@
+//! `cairn run`: one process that needs no set-up.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::fixtures::{assert_has, exits, make_fifo, numbers, runs};
+use crate::harness::{CAIRN, Process, records, seconds, until};
+
+/// A new user's home, which is also where commands run.
+pub struct Home(tempfile::TempDir);
+
+impl Home {
+    pub fn new() -> Home {
+        Home(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write<'a>(&self, name: &'a str, text: &str) -> &'a str {
+        fs::write(self.path(name), text).unwrap();
+        name
+    }
+
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>, args: &[&str]) -> Command {
+        let mut command = Command::new(program);
+        command.args(args).current_dir(self.0.path()).env_clear().env("HOME", self.0.path());
+        command
+    }
+
+    fn cairn(&self, args: &[&str]) -> Command {
+        self.command(CAIRN, args)
+    }
+
+    /// The output of a command that must succeed.
+    #[track_caller]
+    fn ok(&self, args: &[&str]) -> String {
+        let mut process = Process::start(&mut self.cairn(args));
+        assert!(process.wait().success());
+        process.stdout()
+    }
+
+    /// Starts a run, and waits for its first record.
+    fn start(&self, graph: &str) -> Process {
+        let run = Process::start(&mut self.cairn(&["run", self.write("graph.toml", graph), "--name", "here"]));
+        until("it prints", || records(&run.stdout()).pop());
+        run
+    }
+}
+
+/// Sends the spy `in`, which has these keys, to a path.
+fn piping(keys: &str, to: &str) -> String {
+    format!("[spies.in]\n{keys}\n[stones.out]\nkind = 'file'\nfrom = 'in'\npath = '{to}'\n")
+}
+
+const TICKING: &str = "kind = 'sequence'\nevery = '20ms'";
+const FLOOD: &str = "kind = 'sequence'\nevery = '0s'\nrows = 1000";
+
+#[test]
+fn a_file_or_standard_input_is_replayed_exactly_and_the_run_ends_by_itself() {
+    let home = Home::new();
+    let csv = "time,host,temp\n10,a,70\n11,b,90.5\n12,a,\n13,a,hot\n14,a,100\n";
+    let jsonl = "{\"time\":10,\"host\":\"a\",\"temp\":70.0}\n{\"time\":11,\"host\":\"b\",\"temp\":90.5}\n\
+                 {\"time\":12,\"host\":\"a\"}\n\n{\"time\":13,\n{\"time\":14,\"host\":\"a\",\"temp\":100.0}";
+    let graph = |path: &str| {
+        let stones = "[stones.hot]\nkind = 'filter'\nfrom = 'in'\nwhere = 'temp > 80'\n\
+                      [stones.over]\nkind = 'transform'\nfrom = 'hot'\nset = { by = 'temp - 80' }\nkeep = ['by']\n\
+                      [stones.home]\nkind = 'bridge'\nfrom = 'over'\nto = 'ranger'\nflush = '1h'\n\
+                      [stones.out]\nkind = 'file'\nfrom = 'home'\npath = '-'";
+        home.write("graph.toml", &format!("[spies.in]\nkind = 'file'\npath = '{path}'\n{stones}"))
+    };
+    for (name, text) in [("in.csv", csv), ("in.jsonl", jsonl)] {
+        for path in [home.write(name, text), "-"] {
+            let stdin = fs::File::open(home.path(name)).unwrap();
+            let output = home.cairn(&["run", graph(path)]).stdin(stdin).output().unwrap();
+            let log = String::from_utf8(output.stderr).unwrap();
+            assert!(output.status.success(), "{log}");
+            assert_eq!(
+                String::from_utf8(output.stdout).unwrap(),
+                "{\"time\":\"1970-01-01T00:00:11Z\",\"host\":\"b\",\"by\":10.5}\n\
+                 {\"time\":\"1970-01-01T00:00:14Z\",\"host\":\"a\",\"by\":20.0}\n"
+            );
+            assert_has(&log, "line 5");
+            assert_has(&log, "could not read 1 of its lines");
+        }
+    }
+    assert_eq!(home.ok(&["run", graph("-")]), "");
+}
+
+/// Replays 100,000 records of four hosts through `stones` to a reader that pauses, and gives the rows of `whole`.
+fn replay_to_a_slow_reader(stones: &str) -> Vec<Value> {
+    let home = Home::new();
+    let rows = (0..25_000).flat_map(|time| (0..4).map(move |host| format!("{time},cn{host},{}\n", time * host)));
+    home.write("in.csv", &format!("time,host,x\n{}", rows.collect::<String>()));
+    let graph = piping("kind = 'file'\npath = 'in.csv'", "-").replace("from = 'in'", "from = 'whole'") + stones;
+    let mut command = home.cairn(&["run", home.write("graph.toml", &graph)]);
+    let mut run = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let (mut out, mut text) = (BufReader::new(run.stdout.take().unwrap()), String::new());
+    out.read_line(&mut text).unwrap();
+    // There is more to come than a pipe holds.
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    out.read_to_string(&mut text).unwrap();
+    assert!(run.wait().unwrap().success());
+    records(&text)
+}
+
+const SUMS: &str = "kind = 'window'\nsize = '10s'\nby = []\nset = { n = 'count()', sum = 'sum(x)' }\n";
+
+#[track_caller]
+fn assert_exact_sums(windows: &[Value]) {
+    assert_eq!(windows.len(), 2500);
+    for (window, start) in windows.iter().zip((0..).step_by(10)) {
+        let found = [seconds(window), window["n"].as_f64().unwrap(), window["sum"].as_f64().unwrap()];
+        assert_eq!(found, [start, 40, 6 * (10 * start + 45)].map(f64::from), "{window}");
+    }
+}
+
+#[test]
+fn a_large_replay_gives_each_window_once_and_exactly() {
+    assert_exact_sums(&replay_to_a_slow_reader(&format!("[stones.whole]\nfrom = 'in'\n{SUMS}")));
+}
+
+#[test]
+fn a_replay_that_outgrows_its_spool_loses_nothing_and_its_last_revisions_are_exact() {
+    let rows = replay_to_a_slow_reader(&format!(
+        "[stones.up]\nkind = 'bridge'\nfrom = 'in'\nto = 'agg1'\nspool = '1MiB'\n\
+         [stones.part]\nfrom = 'up'\nwait = '100ms'\n{SUMS}\
+         [stones.home]\nkind = 'bridge'\nfrom = 'part'\nto = 'ranger'\n\
+         [stones.whole]\nkind = 'merge'\nfrom = 'home'\nwait = '100ms'"
+    ));
+    let last: BTreeMap<u64, Value> = rows.into_iter().map(|row| (seconds(&row) as u64, row)).collect();
+    assert_exact_sums(&Vec::from_iter(last.into_values()));
+}
+
+#[test]
+fn a_missing_input_or_a_sink_that_cannot_be_written_ends_the_run_with_the_cause() {
+    let home = Home::new();
+    home.write("plain", "");
+    home.write("in.csv", "n\n1\n");
+    let cases = [
+        (piping("kind = 'file'\npath = 'absent.csv'", "-"), "spy `in` failed", "absent.csv"),
+        (piping("kind = 'file'\npath = '.'", "-"), "spy `in` failed", "directory"),
+        (piping("kind = 'file'\npath = 'in.csv'", "plain/out.csv"), "sink `out` failed", "Not a directory"),
+        (piping(TICKING, "plain/out.csv"), "sink `out` failed", "Not a directory"),
+        (piping(FLOOD, "/dev/full"), "sink `out` failed", "No space left"),
+        (String::new(), "error: ", "the graph file is empty"),
+    ];
+    let start = |at: usize| {
+        let name = format!("{at}.toml");
+        Process::start(&mut home.cairn(&["run", home.write(&name, &cases[at].0), "--dir", &at.to_string()]))
+    };
+    for (mut run, (_, what, why)) in (0..cases.len()).map(start).collect::<Vec<_>>().into_iter().zip(&cases) {
+        assert_eq!(run.wait().code(), Some(1));
+        let error = run.log().split_off(run.log().find("error: ").unwrap());
+        [what, why].into_iter().for_each(|part| assert_has(&error, part));
+    }
+    assert_has(&exits(1, &mut home.cairn(&["run", "absent.toml"])), "absent.toml");
+    assert_has(&exits(1, &mut home.cairn(&["run", home.write("bad.toml", "[spies.cpuu]")])), "did you mean `cpu`?");
+}
+
+#[test]
+fn a_reader_that_has_seen_enough_is_no_failure() {
+    let home = Home::new();
+    let (flood, ticks) = (piping(FLOOD, "-"), piping(TICKING, "/dev/stdout"));
+    let mut live = Process::start(&mut home.cairn(&["run", home.write("quiet.toml", &piping(TICKING, "/dev/null"))]));
+    until("it can be reached", || home.cairn(&["status"]).output().unwrap().status.success().then_some(()));
+    for args in [
+        &["run", home.write("flood.toml", &flood), "--dir", "a"][..],
+        &["run", home.write("ticks.toml", &ticks), "--dir", "a"],
+        &["run", "--dir", "a"],
+        &["tap", "in"],
+    ] {
+        let mut run = home.cairn(args).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        assert!(BufReader::new(run.stdout.take().unwrap()).lines().next().is_some());
+        until("it ends", || run.try_wait().unwrap());
+        let output = run.wait_with_output().unwrap();
+        let log = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success() && !log.contains("WARN") && !log.contains("error"), "{args:?}: {log}");
+    }
+    live.stop();
+}
+
+#[test]
+fn a_signal_drains_a_run_whose_input_is_still_open() {
+    let home = Home::new();
+    make_fifo(&home.path("in.jsonl"));
+    let mut input = fs::File::options().read(true).write(true).open(home.path("in.jsonl")).unwrap();
+    input.write_all(b"{\"seq\":0}\n{\"seq\":1}\n").unwrap();
+    let window = "[stones.sum]\nkind = 'window'\nfrom = 'in'\nsize = '3650d'\nwait = '1h'\nset = { n = 'count()' }\n\
+                  [stones.sums]\nkind = 'file'\nfrom = 'sum'\npath = 'sums.jsonl'";
+    let mut run = home.start(&(piping("kind = 'file'\npath = 'in.jsonl'", "-") + window));
+    until("both are read", || records(&run.stdout()).get(1).cloned());
+    run.signal(Signal::INT);
+    assert!(run.wait().success());
+    assert_eq!(records(&fs::read_to_string(home.path("sums.jsonl")).unwrap())[0]["n"], 2);
+}
+
+#[test]
+fn with_no_graph_it_shows_this_machine_for_as_long_as_asked() {
+    let home = Home::new();
+    let mut plain = Process::start(&mut home.cairn(&["run", "--dir", "plain"]));
+    let json = records(&home.ok(&["run", "--json", "--for", "2500ms", "--name", "here"]));
+    assert!(json.iter().all(|record| record["host"] == "here" && record["time"].is_string()));
+    assert!(json.iter().any(|record| record["used"].as_u64() > Some(0)), "{json:?}");
+    until("there is a rate", || plain.stdout().lines().find(|line| line.contains('%')).map(drop));
+    plain.stop();
+    assert!(!plain.stdout().contains('\x1b') && !plain.log().contains("WARN"));
+    let error: Value = {
+        let output = home.cairn(&["run", "--json", home.write("bad.toml", "[spies.cpuu]")]).output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        serde_json::from_slice(&output.stdout).unwrap()
+    };
+    assert_eq!(error["errors"][0]["line"], 1);
+}
+
+#[test]
+fn logs_wait_until_the_live_screen_has_left_the_terminal() {
+    if Command::new("script").arg("--version").output().is_err() {
+        return println!("skipped: `script` of util-linux, which gives a run a terminal, is not installed");
+    }
+    let home = Home::new();
+    let mut command = home.command("script", &["-qefc", "echo $$; exec \"$CAIRN\" run --for 2m", "/dev/null"]);
+    let mut terminal =
+        Process::start(command.env("CAIRN", CAIRN).envs(std::env::var_os("PATH").map(|it| ("PATH", it))));
+    let frames = || terminal.stdout().matches("\x1b[H").count();
+    until("it draws", || (frames() > 0).then_some(()));
+    home.ok(&["spy", "disable", "procs"]);
+    let before = frames();
+    until("it draws again", || (frames() > before + 1).then_some(()));
+    let run = terminal.stdout().lines().next().unwrap().trim().parse().ok().and_then(Pid::from_raw);
+    kill_process(run.unwrap(), Signal::INT).unwrap();
+    assert!(terminal.wait().success());
+    let shown = terminal.stdout();
+    assert!(shown.find("spy disable: procs") > shown.rfind("\x1b[J"), "{shown:?}");
+}
+
+#[test]
+fn clients_find_the_run_with_no_flags() {
+    let home = Home::new();
+    assert_has(&exits(1, &mut home.cairn(&["status"])), "start one, or pass --ranger");
+    let spare = "[spies.spare]\nkind = 'sequence'\non = 'cn[1-9]'\nenabled = false\n";
+    let mut run = home.start(&(piping(TICKING, "-") + spare));
+    let ask = |args: &[&str]| -> Value { serde_json::from_str(&home.ok(&[args, &["--json"]].concat())).unwrap() };
+    assert_eq!(ask(&["tap", "in", "--count", "1"])["host"], "here");
+    assert_eq!(ask(&["spy", "enable", "spare", "--every", "30ms"])["spies"][0]["every"], 0.03);
+    assert_eq!(ask(&["tap", "spare", "--count", "1"])["host"], "here");
+    assert_eq!(ask(&["status"])["hosts"][0]["state"], "up");
+
+    // A sink that a deploy has broken waits for the next deploy, and loses nothing.
+    let deploy = |path| ask(&["deploy", home.write("next.toml", &piping(TICKING, path))])["graph"].take();
+    assert_eq!(deploy("graph.toml/out.jsonl"), 2);
+    run.logs("sink `out`");
+    assert_eq!(deploy("out.jsonl"), 3);
+    let moved = || records(&fs::read_to_string(home.path("out.jsonl")).unwrap_or_default());
+    until("the sink has moved", || moved().pop());
+    run.stop();
+    assert_eq!(runs(&numbers(&[records(&run.stdout()), moved()].concat(), "here")).len(), 1);
+
+    let mut killed = home.start(&piping(TICKING, "-"));
+    killed.signal(Signal::KILL);
+    killed.wait();
+    assert_has(&exits(1, &mut home.cairn(&["status"])), "start one, or pass --ranger");
+}
+
+#[test]
+fn a_second_run_on_one_directory_works_and_leaves_clients_to_the_first() {
+    let home = Home::new();
+    let mut first = home.start(&piping(TICKING, "-"));
+    let mut second = home.start(&piping("kind = 'sequence'\nevery = '30ms'", "-"));
+    second.logs("give it a --dir of its own");
+    second.stop();
+    assert_eq!(home.ok(&["graph"]), piping(TICKING, "-"));
+    first.stop();
+}
+
+#[test]
+fn a_run_needs_no_home() {
+    let home = Home::new();
+    let graph = home.write("graph.toml", &piping("kind = 'sequence'\nevery = '0s'\ncount = 3", "-"));
+    // Not even root can make a directory in these.
+    for place in [None, Some("".into()), Some("/proc".into()), Some(home.path(graph))] {
+        let mut command = home.cairn(&["run", graph, "--name", "here"]);
+        command.env_remove("HOME").envs(place.map(|place: PathBuf| ("HOME", place)));
+        let mut run = Process::start(&mut command);
+        assert!(run.wait().success());
+        assert_eq!(numbers(&records(&run.stdout()), "here"), [0, 1, 2]);
+    }
+    assert_eq!(fs::read_dir(home.path("")).unwrap().count(), 1);
+}
+
+#[test]
+fn every_shipped_graph_runs_here() {
+    let files =
+        fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/graphs")).unwrap().map(|entry| entry.unwrap().path());
+    let start = |path: PathBuf| {
+        let home = Home::new();
+        (Process::start(&mut home.cairn(&["run", path.to_str().unwrap()])), home, path)
+    };
+    let started: Vec<_> = files.filter(|path| path.extension().is_some_and(|it| it == "toml")).map(start).collect();
+    assert!(started.len() >= 3);
+    for (mut run, home, path) in started {
+        until("every spy has been read twice, or is slow", || {
+            let list: Value =
+                serde_json::from_slice(&home.cairn(&["spy", "list", "--json"]).output().ok()?.stdout).ok()?;
+            let read = |spy: &Value| spy["samples"].as_u64() >= Some(if spy["every"] == 1.0 { 2 } else { 1 });
+            list["spies"].as_array()?.iter().all(|spy| spy["every"].is_null() || read(spy)).then_some(())
+        });
+        let status: Value = serde_json::from_str(&home.ok(&["status", "--json"])).unwrap();
+        assert_eq!(json!([status["troubled_spies"], status["stones"]]), json!([[], []]), "{path:?}");
+        run.stop();
+        assert!(!run.log().contains("WARN"), "{path:?}: {}", run.log());
+        for (graph, output) in [("node.toml", "node/cpu_use.csv"), ("cluster.toml", "cluster.csv")] {
+            assert!(!path.ends_with(graph) || fs::read_to_string(home.path(output)).unwrap().lines().count() > 1);
+        }
+    }
+}
+
+#[test]
+fn wrong_usage_exits_with_2() {
+    let home = Home::new();
+    for args in [
+        &[][..],
+        &["rnu"],
+        &["run", "--for", "soon"],
+        &["run", "--name", "two\nlines"],
+        &["run", "a.toml", "b.toml"],
+        &["patrol"],
+        &["patrol", "--ranger", "127.0.0.1:0", "--name", "cn 1"],
+        &["patrol", "--ranger", "127.0.0.1:0", "--advertise", "here"],
+        &["ranger", "--min-interval", "-1s"],
+        &["deploy"],
+        &["spy"],
+        &["spy", "enable"],
+        &["spy", "disable", "cpu", "--every", "1s"],
+        &["tap"],
+        &["tap", "cpu", "--count", "many"],
+    ] {
+        assert_has(&exits(2, &mut home.cairn(args)), "--help");
+    }
+}
