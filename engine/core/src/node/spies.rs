@@ -280,7 +280,10 @@ impl Runner {
             ..self.counts.clone()
         };
         if report.why.is_empty() && self.held_back && self.ticks().is_some() {
-            report.why = format!("this host allows no interval below {}", Span(self.ticks().unwrap_or_default()));
+            report.why = format!(
+                "this host's --min-interval allows no interval below {}",
+                Span(self.ticks().unwrap_or_default())
+            );
         }
         report
     }
