@@ -1,5 +1,6 @@
 //! `cairn run`, `cairn ranger` and `cairn patrol`.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -10,6 +11,7 @@ use cairn_runtime::daemon::{self, PatrolOptions, RangerOptions, RunOptions};
 use cairn_runtime::permit::Permit;
 use cairn_runtime::transport::{DEFAULT_PORT, parse_listen};
 
+use super::remote::address;
 use super::{Global, diagnostics, logs};
 use crate::live;
 
@@ -32,8 +34,9 @@ pub struct Run {
 #[derive(clap::Args)]
 pub struct Ranger {
     /// The UDP address to listen on. A port alone means every IPv4 interface
-    #[arg(long, value_name = "ADDR", default_value_t = DEFAULT_PORT.to_string())]
-    listen: String,
+    #[arg(long, value_name = "ADDR", value_parser = parse_listen)]
+    #[arg(default_value_t = (Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into())]
+    listen: SocketAddr,
     #[command(flatten)]
     permit: Permissions,
 }
@@ -43,15 +46,16 @@ pub struct Ranger {
 pub struct Patrol {
     /// The ranger's address, or those of relays that lead to it
     #[arg(long, env = "CAIRN_RANGER", value_name = "ADDR[,ADDR]", value_delimiter = ',', required = true)]
+    #[arg(value_parser = address)]
     ranger: Vec<String>,
     /// Its name in graph files [default: this host's name, up to the first dot]
     #[arg(long, value_parser = host_name)]
     name: Option<String>,
     /// Be a relay, and listen on this UDP address
-    #[arg(long, value_name = "ADDR")]
-    listen: Option<String>,
+    #[arg(long, value_name = "ADDR", value_parser = parse_listen)]
+    listen: Option<SocketAddr>,
     /// Where senders reach this relay [default: where it listens, or else the address that the ranger sees]
-    #[arg(long, value_name = "ADDR", requires = "listen")]
+    #[arg(long, value_name = "ADDR", requires = "listen", value_parser = address)]
     advertise: Option<String>,
     #[command(flatten)]
     permit: Permissions,
@@ -109,8 +113,7 @@ impl Run {
 
 impl Ranger {
     pub fn run(self, global: &Global, registry: Registry) -> anyhow::Result<ExitCode> {
-        let options =
-            RangerOptions { dir: global.dir()?, listen: parse_listen(&self.listen)?, permit: self.permit.into() };
+        let options = RangerOptions { dir: global.dir()?, listen: self.listen, permit: self.permit.into() };
         daemon::ranger(options, registry)?;
         Ok(ExitCode::SUCCESS)
     }
@@ -121,8 +124,8 @@ impl Patrol {
         let options = PatrolOptions {
             dir: global.dir()?,
             name: self.name.unwrap_or_else(daemon::host_name),
-            ranger: self.ranger.iter().map(|address| address.trim().into()).collect(),
-            listen: self.listen.as_deref().map(parse_listen).transpose()?,
+            ranger: self.ranger,
+            listen: self.listen,
             advertise: self.advertise,
             permit: self.permit.into(),
         };

@@ -5,14 +5,24 @@ use std::process::ExitCode;
 
 use cairn_proto::text::printable;
 use cairn_runtime::client::Client;
+use cairn_runtime::transport::{TransportError, check_address};
 
 use super::Global;
 
 #[derive(clap::Args)]
 pub struct Remote {
     /// The ranger's address [default: the `cairn run` or ranger that uses --dir on this host]
-    #[arg(long, global = true, env = "CAIRN_RANGER", value_name = "ADDR")]
+    #[arg(long, global = true, env = "CAIRN_RANGER", value_name = "ADDR", value_parser = addresses)]
     ranger: Option<String>,
+}
+
+pub fn address(text: &str) -> Result<String, TransportError> {
+    check_address(text.trim()).map(|()| text.trim().into())
+}
+
+/// An empty variable is as good as none.
+fn addresses(text: &str) -> Result<String, TransportError> {
+    text.split_terminator(',').map(address).collect::<Result<Vec<_>, _>>().map(|list| list.join(","))
 }
 
 impl Remote {

@@ -21,6 +21,7 @@ fn a_graph_that_is_wrong_or_refused_changes_nothing_on_any_node() {
         (other.replace("to = 'ranger'", "to = 'cn2'"), "--listen"),
         (String::new(), "the graph file is empty"),
         ("\u{feff} \n".into(), "the graph file is empty"),
+        ("# The rest was never copied.\n".into(), "the graph file is empty"),
         ("\0\u{1}".into(), "is not UTF-8 text"),
         ("#".repeat(64 << 20), "larger than the limit"),
     ] {

@@ -150,7 +150,7 @@ fn a_missing_input_or_a_sink_that_cannot_be_written_ends_the_run_with_the_cause(
         (piping("kind = 'file'\npath = 'in.csv'", "plain/out.csv"), "sink `out` failed", "Not a directory"),
         (piping(TICKING, "plain/out.csv"), "sink `out` failed", "Not a directory"),
         (piping(FLOOD, "/dev/full"), "sink `out` failed", "No space left"),
-        (String::new(), "error: ", "the graph file is empty"),
+        ("# cut short".into(), "error: ", "the graph file is empty"),
     ];
     let start = |at: usize| {
         let name = format!("{at}.toml");
@@ -301,7 +301,7 @@ fn every_shipped_graph_runs_here() {
         fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/graphs")).unwrap().map(|entry| entry.unwrap().path());
     let start = |path: PathBuf| {
         let home = Home::new();
-        (Process::start(&mut home.cairn(&["run", path.to_str().unwrap()])), home, path)
+        (Process::start(&mut home.cairn(&["run", path.to_str().unwrap(), "--name", "here"])), home, path)
     };
     let started: Vec<_> = files.filter(|path| path.extension().is_some_and(|it| it == "toml")).map(start).collect();
     assert!(started.len() >= 3);
@@ -316,7 +316,7 @@ fn every_shipped_graph_runs_here() {
         assert_eq!(json!([status["troubled_spies"], status["stones"]]), json!([[], []]), "{path:?}");
         run.stop();
         assert!(!run.log().contains("WARN"), "{path:?}: {}", run.log());
-        for (graph, output) in [("node.toml", "node/cpu_use.csv"), ("cluster.toml", "cluster.csv")] {
+        for (graph, output) in [("node.toml", "here/cpu_use.csv"), ("cluster.toml", "cluster.csv")] {
             assert!(!path.ends_with(graph) || fs::read_to_string(home.path(output)).unwrap().lines().count() > 1);
         }
     }
@@ -335,6 +335,9 @@ fn wrong_usage_exits_with_2() {
         &["patrol", "--ranger", "127.0.0.1:0", "--name", "cn 1"],
         &["patrol", "--ranger", "127.0.0.1:0", "--advertise", "here"],
         &["ranger", "--min-interval", "-1s"],
+        &["ranger", "--listen", "here:there"],
+        &["patrol", "--ranger", "udp://head"],
+        &["status", "--ranger", "head:70000"],
         &["deploy"],
         &["spy"],
         &["spy", "enable"],

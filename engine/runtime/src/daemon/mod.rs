@@ -110,6 +110,11 @@ fn block_on(daemon: impl Future<Output = Result<(), Error>>) -> Result<(), Error
     result
 }
 
+/// Whether a graph file has nothing but comments, as one that was cut short may.
+fn is_blank(graph: &str) -> bool {
+    graph.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#'))
+}
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -17,7 +17,7 @@ use super::home::{self, Home};
 use super::ranger::{self, Archive};
 use super::shutdown::{self, Signals};
 use super::station::{Handle, Setup};
-use super::{RunOptions, random};
+use super::{RunOptions, is_blank, random};
 use crate::Error;
 use crate::permit::Permit;
 use crate::transport::Endpoint;
@@ -30,7 +30,7 @@ const LONG_OUTAGE: Duration = Duration::from_secs(30);
 pub(super) async fn run(options: RunOptions, registry: Registry) -> Result<(), Error> {
     let RunOptions { dir, name, graph, lasts } = options;
     let mut signals = Signals::new()?;
-    if graph.text.trim().is_empty() {
+    if is_blank(&graph.text) {
         return Err(Error::new("the graph file is empty; for a run that waits for a deploy, write `version = 1`"));
     }
     let unreachable =

@@ -26,7 +26,10 @@ pub fn parse_listen(text: &str) -> Result<SocketAddr, TransportError> {
 }
 
 /// Checks the form of an address to dial. Its name may not resolve yet.
-pub(crate) fn check_address(text: &str) -> Result<(), TransportError> {
+///
+/// # Errors
+/// If the text is no address.
+pub fn check_address(text: &str) -> Result<(), TransportError> {
     split(text).map(drop)
 }
 

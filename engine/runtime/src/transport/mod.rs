@@ -14,8 +14,8 @@ mod stream;
 mod tests;
 mod tls;
 
-pub use address::{DEFAULT_PORT, parse_listen};
-pub(crate) use address::{advertised, check_address};
+pub(crate) use address::advertised;
+pub use address::{DEFAULT_PORT, check_address, parse_listen};
 pub use connection::Connection;
 pub use endpoint::{Endpoint, Incoming};
 pub use error::TransportError;

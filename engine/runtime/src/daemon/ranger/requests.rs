@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::Ranger;
 use crate::client::Deployed;
+use crate::daemon::is_blank;
 use crate::transport::{Reader, Writer};
 use crate::trust::Role;
 
@@ -35,6 +36,9 @@ impl Ranger {
                 tracing::warn!("refused a request by {}", cairn_proto::text::printable(&who));
                 let needed = if changes_something(&what) { "the admin" } else { "the viewer or admin" };
                 Err(format!("a credential of the {} role may not do this; it takes {needed} role", peer.role))
+            }
+            Some(What::Deploy(deploy)) if is_blank(&deploy.text) => {
+                Err("the graph file is empty; to stop everything, deploy one that says only `version = 1`".into())
             }
             Some(What::Deploy(deploy)) => json(self.deploy(&who, deploy).await),
             Some(What::Rollback(_)) => json(self.rollback(&who).await),
