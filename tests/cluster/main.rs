@@ -15,6 +15,7 @@ mod network;
 mod numbers;
 mod outages;
 mod permits;
+mod replay;
 mod rewiring;
 mod run;
 mod spies;

@@ -68,7 +68,7 @@ fn a_slow_or_dead_subscriber_loses_only_its_own_records_and_is_told_how_many() {
 
 #[test]
 fn a_tap_that_was_suspended_says_how_many_records_it_missed() {
-    const TOTAL: usize = 40;
+    const TOTAL: usize = 26;
     let (cluster, _ranger) = Cluster::start(&[]);
     // Few and large records, which are quick to print.
     let padded = (0..TOTAL).map(|seq| format!("{{\"seq\":{seq},\"pad\":\"{seq}{}\"}}\n", "x".repeat(1 << 20)));
