@@ -36,7 +36,7 @@ fn sampled_past(cluster: &Cluster, host: &str, time: f64) -> Vec<Value> {
 
 /// The times of the samples that lie between the slow ticks.
 fn extra(samples: &[Value]) -> Vec<f64> {
-    samples.iter().map(seconds).filter(|time| (time * 1e3).round() as u64 % 200 != 0).collect()
+    samples.iter().map(seconds).filter(|time| !((time * 1e3).round() as u64).is_multiple_of(200)).collect()
 }
 
 #[test]
