@@ -67,10 +67,13 @@ impl Cluster {
         until(&format!("{host} delivers more"), || (self.counted(host).len() > before + 2).then_some(()));
     }
 
-    /// One row of `spy list`, or null.
+    /// One row of `spy list`. On a busy machine a host may miss a question, and is asked again.
+    #[track_caller]
     pub fn spy_on(&self, host: &str, name: &str) -> Value {
-        let list = self.json(&["spy", "list", "--on", host]);
-        list["spies"].as_array().unwrap().iter().find(|spy| spy["spy"] == name).cloned().unwrap_or_default()
+        until(&format!("{host} reports on {name}"), || {
+            let list = self.json(&["spy", "list", "--on", host]);
+            list["spies"].as_array().unwrap().iter().find(|spy| spy["spy"] == name).cloned()
+        })
     }
 
     /// Waits until a spy is in a state.
