@@ -41,8 +41,6 @@ pub(super) struct Origin {
     untold: (Coverage, u64, Epoch),
     /// Whether word of a loss is in the queue. There is one at a time, so that a long outage takes no memory.
     telling: bool,
-    /// While it is: the lowest offset that was dropped. Records that had been sent may yet arrive.
-    in_doubt: Option<u64>,
     /// Whether it has dropped records since it was last empty.
     losing: bool,
 }
@@ -63,7 +61,6 @@ impl Origin {
             lost: BTreeMap::new(),
             untold: Default::default(),
             telling: false,
-            in_doubt: None,
             losing: false,
         }
     }
@@ -105,7 +102,8 @@ impl Origin {
             Some(span) => span.start,
             None => self.next.start,
         };
-        let start = self.in_doubt.map_or(start, |dropped| dropped.min(start));
+        let dropped = self.queue.dropped.spans().into_iter().filter(|span| span.stream == self.next.stream);
+        let start = dropped.map(|span| span.start).fold(start, u64::min);
         let unsettled = Some(Span { start, length: self.next.start.saturating_sub(start), ..self.next });
         self.queue.marks = vec![Mark { route: self.id.0, host: env.me.mark_name().into(), time: time.0, unsettled }];
     }
@@ -136,7 +134,7 @@ impl Origin {
         let earlier_run = entry.coverage[0].stream != self.next.stream;
         let certain = if entry.sent || earlier_run { 0 } else { total(&entry.coverage) };
         self.lose(certain, SPOOL_FULL, env);
-        self.in_doubt = self.in_doubt.or((!earlier_run).then_some(entry.coverage[0].start));
+        self.queue.dropped.insert(&entry.coverage);
         self.untold.0.insert(&entry.coverage);
         (self.untold.1, self.untold.2) = (self.untold.1 + certain, entry.epoch);
         self.tell(env);
@@ -145,6 +143,7 @@ impl Origin {
     /// Accounts for records of an earlier run that were dropped before they could be queued.
     pub fn forfeit(&mut self, epoch: Epoch, span: Span, env: &mut Env) {
         self.produced += span.length;
+        self.queue.dropped.insert(&[span]);
         self.untold.0.insert(&[span]);
         self.untold.2 = epoch;
         self.tell(env);
@@ -174,9 +173,10 @@ impl Origin {
         };
         self.delivered += open - lost;
         self.lose(lost, reason, env);
-        self.telling &= chunk.is_some();
-        self.tell(env);
-        self.in_doubt.take_if(|_| !self.telling);
+        if chunk.is_none() {
+            (self.telling, self.queue.dropped) = (false, self.untold.0.clone());
+            self.tell(env);
+        }
         self.losing &= lost > 0 || !self.queue.is_empty();
         chunk
     }

@@ -8,6 +8,7 @@ use cairn_proto::{Batch, codec};
 use prost::Message;
 
 use super::baseline::{Baseline, firsts};
+use super::coverage::Coverage;
 use super::env::{Env, LOOP_UP};
 use super::links::{Reach, rank};
 use super::parcel::{Kind, Parcel, weight};
@@ -72,6 +73,8 @@ pub(super) struct Queue<T> {
     /// Whether there is a link to a receiver that can pass records on.
     pub has_way: bool,
     pub baseline: Option<Baseline>,
+    /// Records that were dropped, until the end has answered. Copies of them may still be on their way.
+    pub dropped: Coverage,
     /// Progress, which goes out behind the last entry.
     pub marks: Vec<Mark>,
 }
@@ -93,6 +96,7 @@ impl<T> Queue<T> {
             stranded: Vec::new(),
             has_way: false,
             baseline: None,
+            dropped: Coverage::default(),
             marks: Vec::new(),
         };
         queue.aim(&plan, env);
@@ -265,11 +269,14 @@ impl<T> Queue<T> {
                     continue;
                 }
             };
-            if !matches!(self.entries[at].load, Load::Lost)
-                && std::mem::take(&mut self.fresh)
-                && let Some(context) = self.opening(at, &batches)
-            {
-                env.forward(link, Parcel { batches: context, ..self.parcel(epoch, id, Kind::Context) });
+            if !matches!(self.entries[at].load, Load::Lost) && std::mem::take(&mut self.fresh) {
+                // Said first, so that no such copy is taken after the records that follow it. No entry has the id 0.
+                if !self.dropped.is_empty() {
+                    env.forward(link, Parcel { coverage: self.dropped.spans(), ..self.parcel(epoch, 0, Kind::Lost) });
+                }
+                if let Some(context) = self.opening(at, &batches) {
+                    env.forward(link, Parcel { batches: context, ..self.parcel(epoch, id, Kind::Context) });
+                }
             }
             let kind = match self.entries[at].load {
                 Load::Records(_) | Load::Stored(_) => Kind::Records,
