@@ -59,6 +59,8 @@ pub(super) struct Outbox {
     bytes: usize,
     /// The last records that were sealed, for a `rate` that a deploy adds or changes.
     latest: Option<Baseline>,
+    /// The streams that they came from.
+    sources: Vec<String>,
     /// When the open records, or progress, must be sent.
     due: Option<Mono>,
     wants_progress: bool,
@@ -84,6 +86,11 @@ impl Outbox {
         let legs = || gate.iter().flat_map(|gate| &gate.legs).map(|&leg| &plan.routes.legs[leg]);
         if let Some(gate) = gate {
             self.configure(&plan, gate);
+            // Records of other streams are no baseline for the new plan's stones.
+            let sources: Vec<String> =
+                gate.sources.iter().map(|stream| plan.graph.streams[stream.0].name.clone()).collect();
+            self.latest.take_if(|_| self.sources != sources);
+            self.sources = sources;
         }
         for leg in legs() {
             let latest = leg.wants_baseline.then(|| self.latest.clone().unwrap_or_default());

@@ -25,7 +25,7 @@ pub(super) enum Load {
     Records(Arc<Vec<Batch>>),
     /// Records in the disk spool, under this key.
     Stored(u64),
-    /// Records that serve only as a baseline.
+    /// Records that serve only as a baseline. With none, it ends the baseline before it.
     Context(Arc<Vec<Batch>>),
     /// Word that the coverage is lost.
     Lost,
@@ -159,7 +159,7 @@ impl<T> Queue<T> {
     fn finish(&mut self, at: usize, env: &mut Env) -> Option<Entry<T>> {
         let entry = self.entries.remove(at)?;
         let keep = self.baseline.is_some() && !matches!(entry.load, Load::Lost);
-        if let Some(batches) = keep.then(|| records(&entry.load, env).ok()).flatten() {
+        if let Some(batches) = keep.then(|| records(&entry.load, env).ok()).flatten().filter(|b| !b.is_empty()) {
             self.entries.insert(at, Entry { coverage: Vec::new(), load: Load::Context(batches), tag: None, ..entry });
         } else if entry.id < self.cursor {
             self.in_flight -= entry.bytes;
@@ -173,7 +173,11 @@ impl<T> Queue<T> {
         let at = self.entries.iter().take_while(|entry| matches!(entry.load, Load::Lost)).count();
         let mut unsent = false;
         while let Some(&Entry { id, bytes, load: Load::Context(ref batches), .. }) = self.entries.get(at) {
-            self.baseline.iter_mut().for_each(|baseline| baseline.add(batches.clone()));
+            match &mut self.baseline {
+                Some(baseline) if batches.is_empty() => *baseline = Baseline::default(),
+                Some(baseline) => baseline.add(batches.clone()),
+                None => {}
+            }
             self.entries.remove(at);
             self.in_flight -= if id < self.cursor { bytes } else { 0 };
             unsent |= id >= self.cursor;
@@ -310,11 +314,13 @@ impl<T> Queue<T> {
     }
 
     /// Gives the stones of `epoch` their baseline: the records that came last before those that will be queued next.
+    /// If there are none, the old baseline is dropped in its turn.
     pub fn rebase(&mut self, epoch: Epoch, mut latest: Baseline, env: &mut Env) {
         if self.entries.is_empty() {
             self.baseline = Some(latest);
             self.rewind(0, env);
-        } else if let Some(context) = Some(latest.records()).filter(|context| !context.is_empty()) {
+        } else {
+            let context = latest.records();
             let bytes = weight(context.iter());
             self.push(env, epoch, Vec::new(), Load::Context(context), bytes, None);
         }
