@@ -99,6 +99,11 @@ impl Plans {
         }
     }
 
+    /// A plan that is loaded. Looking at it does not keep it so.
+    pub fn peek(&self, epoch: Epoch) -> Option<&Plan> {
+        if epoch == self.current.epoch { Some(&self.current) } else { self.others.get(&epoch).map(|other| &*other.0) }
+    }
+
     /// Notes that a plan is needed. True if the ranger has not been asked yet.
     pub fn want(&mut self, epoch: Epoch) -> bool {
         if self.wanted.len() >= Plans::MAX_UNKNOWN {

@@ -72,7 +72,7 @@ pub(super) struct Queue<T> {
     stranded: Vec<Uplink>,
     /// Whether there is a link to a receiver that can pass records on.
     pub has_way: bool,
-    pub baseline: Option<Baseline>,
+    baseline: Option<Baseline>,
     /// Records that were dropped, until the end has answered. Copies of them may still be on their way.
     pub dropped: Coverage,
     /// Progress, which goes out behind the last entry.
@@ -158,7 +158,7 @@ impl<T> Queue<T> {
     /// Takes an entry out. If a baseline is kept, its records stay as context until all before them are gone.
     fn finish(&mut self, at: usize, env: &mut Env) -> Option<Entry<T>> {
         let entry = self.entries.remove(at)?;
-        let keep = self.baseline.is_some() && !matches!(entry.load, Load::Lost);
+        let keep = !matches!(entry.load, Load::Lost) && self.wants_baseline(entry.epoch, env);
         if let Some(batches) = keep.then(|| records(&entry.load, env).ok()).flatten().filter(|b| !b.is_empty()) {
             self.entries.insert(at, Entry { coverage: Vec::new(), load: Load::Context(batches), tag: None, ..entry });
         } else if entry.id < self.cursor {
@@ -166,6 +166,13 @@ impl<T> Queue<T> {
         }
         self.fold(env);
         Some(entry)
+    }
+
+    /// Whether records of `epoch` serve as a baseline. Those of another plan may be the output of the very `rate` that
+    /// now lies ahead.
+    pub fn wants_baseline(&self, epoch: Epoch, env: &Env) -> bool {
+        let leg = || env.plans.peek(epoch).and_then(|plan| plan.routes.leg(self.route));
+        self.baseline.is_some() && leg().is_none_or(|leg| leg.wants_baseline)
     }
 
     /// Moves the context that no records are ahead of into the baseline.
@@ -278,7 +285,7 @@ impl<T> Queue<T> {
                 if !self.dropped.is_empty() {
                     env.forward(link, Parcel { coverage: self.dropped.spans(), ..self.parcel(epoch, 0, Kind::Lost) });
                 }
-                if let Some(context) = self.opening(at, &batches) {
+                if let Some(context) = self.opening(at, &batches).filter(|_| self.wants_baseline(epoch, env)) {
                     env.forward(link, Parcel { batches: context, ..self.parcel(epoch, id, Kind::Context) });
                 }
             }

@@ -160,7 +160,7 @@ impl Relay {
             Kind::Context => {
                 enter(&mut self.pipeline, plan, leg, batches, Pass::Context, env);
                 let onward = batches_of(std::mem::take(&mut self.pipeline.exits));
-                if self.queue.baseline.is_some() && leg.stage.partial.is_empty() && !onward.is_empty() {
+                if self.queue.wants_baseline(plan.epoch, env) && leg.stage.partial.is_empty() && !onward.is_empty() {
                     let bytes = weight(&onward);
                     self.queue.push(env, plan.epoch, Vec::new(), Load::Context(Arc::new(onward)), bytes, None);
                 }
