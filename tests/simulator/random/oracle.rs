@@ -239,8 +239,10 @@ impl Oracle<'_> {
         let declared: u64 = routes.iter().flat_map(|(_, route)| route.lost.values()).sum();
         let mut in_memory: u64 = routes.iter().map(|(_, route)| route.pending - route.on_disk).sum();
         if self.first.rate {
-            // The first record out of a disk spool has no baseline.
-            in_memory += KEYS * routes.iter().filter(|(_, route)| route.on_disk > 0).count() as u64;
+            // The first record out of a disk spool has no baseline, and what a process had sent when it ended can
+            // reach a relay among the records of the next, which costs one of those its baseline.
+            let gaps = |route: &wire::RouteReport| u64::from(route.on_disk > 0) + u64::from(route.pending > 0);
+            in_memory += KEYS * routes.iter().map(|(_, route)| gaps(route)).sum::<u64>();
         }
         // The account of partial windows is in rows, which says nothing of how many readings they held.
         if windowed_here && self.is_harmed(host) || self.first.rate && !self.rate_is_exact() {
