@@ -41,6 +41,9 @@ pub struct Rollback {
 /// Print the deployed graph file
 #[derive(clap::Args)]
 pub struct Graph {
+    /// Print the canary's instead
+    #[arg(long)]
+    canary: bool,
     #[command(flatten)]
     remote: Remote,
 }
@@ -71,7 +74,9 @@ impl Graph {
         if global.json {
             return show(global, &deployed, |_| Ok(()));
         }
-        io::stdout().write_all(deployed.text.as_bytes())?;
+        let text =
+            if self.canary { deployed.canary.ok_or_else(|| anyhow::anyhow!("no canary runs"))? } else { deployed.text };
+        io::stdout().write_all(text.as_bytes())?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -113,6 +118,7 @@ fn summary(out: &mut impl Write, result: &Deployment) -> io::Result<()> {
         }
         _ => writeln!(out, "{}", result.diff.to_string().trim_end())?,
     }
+    result.notes.iter().try_for_each(|note| about(out, "note", note))?;
     about(out, "not reached, and will catch up", &result.unreachable)?;
     about(out, "commands outrank the file until `cairn spy reset`, for", &result.overridden.join(", "))
 }

@@ -62,7 +62,14 @@ fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
     writeln!(out, "; {}", count(status.subscriptions as usize, "subscriber", "subscribers"))?;
     table::print(out, "\n", ["HOSTS", "STATE", "GRAPH", "NOTE"], host_rows(status))?;
 
-    let row = |it: &Route| {
+    // Routes of earlier graphs that have delivered everything are of no more concern, one by one.
+    let is_done = |it: &&Route| it.guarantee.is_none() && it.delivered == it.produced;
+    let (done, routes): (Vec<&Route>, Vec<&Route>) = status.routes.iter().partition(is_done);
+    let earlier = done.iter().map(|it| it.produced).reduce(u64::saturating_add).map(|records| {
+        let name = format!("({})", count(done.len(), "earlier route", "earlier routes"));
+        [name, records.to_string(), records.to_string(), "0".into(), "0".into(), String::new()]
+    });
+    let row = |it: &&Route| {
         let guarantee = it.guarantee.map_or("(an earlier graph's)".into(), |guarantee| guarantee.to_string());
         let [produced, delivered, pending, lost] =
             [it.produced, it.delivered, it.pending, it.lost].map(|n| n.to_string());
@@ -72,9 +79,10 @@ fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
         out,
         "\n",
         ["ROUTE", "PRODUCED", "DELIVERED", "PENDING", "LOST", "GUARANTEE"],
-        status.routes.iter().map(row),
+        routes.iter().map(row).chain(earlier),
     )?;
-    for route in &status.routes {
+    status.notes.iter().try_for_each(|note| writeln!(out, "  {}", printable(note)))?;
+    for route in routes {
         route_notes(route)
             .into_iter()
             .try_for_each(|note| writeln!(out, "  {}", printable(&format!("{}: {note}", route.route))))?;
@@ -133,7 +141,7 @@ fn host_rows(status: &Status) -> impl Iterator<Item = [String; 4]> {
 fn route_notes(route: &Route) -> Vec<String> {
     let mut notes: Vec<String> = route.reasons.iter().map(|(why, count)| format!("{count} lost: {why}")).collect();
     notes.extend(route.caveats.iter().cloned());
-    if route.route.matches(" > ").count() > 1 && (2..=16).contains(&route.senders.len()) {
+    if route.guarantee.is_some() && route.route.matches(" > ").count() > 1 && (2..=16).contains(&route.senders.len()) {
         let shares: Vec<_> =
             route.senders.iter().map(|(receiver, senders)| format!("{senders} to {receiver}")).collect();
         notes.push(format!("senders: {}", shares.join(", ")));

@@ -49,6 +49,9 @@ impl Args {
         let (client, interrupted) = (self.remote.connect(global)?, interruption()?);
         let mut subscription = client.subscribe(self.condition.into_iter().fold(tap, Tap::filter))?;
         let began = Instant::now();
+        if !subscription.unreachable().is_empty() {
+            eprintln!("warning: no records from {} until they can be reached", printable(subscription.unreachable()));
+        }
         let (mut printer, mut out) = (Printer::new(global.json), BufWriter::new(std::io::stdout().lock()));
         let mut wanted = self.count.unwrap_or(usize::MAX);
         while wanted > 0 && !interrupted.load(Ordering::Relaxed) {

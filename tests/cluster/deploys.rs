@@ -244,3 +244,31 @@ fn a_deploy_mends_a_broken_sink_and_what_was_queued_arrives_once_and_in_order() 
     assert_eq!(column("means", "mean"), json!([4.0]));
     assert_eq!(status["sinks"][0]["trouble"], Value::Null);
 }
+
+#[test]
+fn commands_are_refused_where_a_canarys_spy_or_zoom_is_not() {
+    let (cluster, _ranger) = Cluster::start(&[]);
+    let _patrols = numbers::patrols(&cluster, 2);
+    cluster.deploy(&versioned(1));
+    let tried = versioned(2) + "[spies.load]\n[zooms.near]\nenable = { load = '100ms' }\nlasts = '1m'\n";
+    assert_eq!(
+        cluster.json(&["deploy", cluster.write("tried.toml", &tried), "--canary", "cn1"])["diff"]["hosts"],
+        "cn1"
+    );
+    assert_eq!(cluster.ok(&["graph", "--canary"]), tried);
+    for command in [["zoom", "start", "near"], ["spy", "enable", "load"]] {
+        let on = |host| cluster.run(&[&command[..], &["--on", host]].concat()).status.code();
+        assert_eq!([on("cn1"), on("cn2"), on("ranger")], [Some(0), Some(1), Some(1)], "{command:?}");
+    }
+    let notes = &cluster.json(&["plan", cluster.write("other.toml", &versioned(3))])["notes"];
+    assert_eq!(*notes, json!(["this ends the trial of graph 2 on cn1"]));
+}
+
+#[test]
+fn a_bridge_with_no_relay_and_a_silence_that_is_not_there_are_named() {
+    let (cluster, _ranger) = Cluster::start(&[]);
+    let deployed = cluster.deploy(&(numbers::spy("cn1", "1s") + &bridge("up", "seq", "head01")));
+    let note = json!(["bridge `up` points at head01, where no relay is connected, so its records wait"]);
+    assert_eq!([&deployed["notes"], &cluster.json(&["status"])["notes"]], [&note, &note]);
+    assert_eq!(cluster.run(&["silence", "stop", "cn1"]).status.code(), Some(1));
+}

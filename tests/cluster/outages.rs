@@ -159,3 +159,32 @@ fn a_relay_and_the_patrol_behind_it_start_again_with_no_ranger_and_deliver_when_
     let _ranger = cluster.ranger(&[]);
     assert_eq!(holds("numbers.jsonl", 40), sampled);
 }
+
+#[test]
+fn what_patrols_lose_while_the_ranger_is_away_is_counted_and_stays_counted() {
+    let (cluster, mut ranger) = Cluster::start(&[]);
+    let mut patrols = numbers::patrols(&cluster, 2);
+    cluster
+        .deploy(&[numbers::spy("cn[1-2]", "50ms"), bridge("home", "seq", "ranger"), sink("numbers", "home")].concat());
+    numbers::flows_past(&cluster, now(), 2);
+    ranger.stop();
+    let began = now();
+    until("records have piled up", || (now() > began + 0.5).then_some(()));
+    patrols[1].signal(Signal::KILL);
+    patrols[0].stop();
+    let left: u64 =
+        patrols[0].log().split_once(" records of route").unwrap().0.rsplit(' ').next().unwrap().parse().unwrap();
+    drop(patrols);
+
+    ranger = cluster.ranger(&[]);
+    numbers::patrols(&cluster, 2).iter_mut().for_each(|patrol| patrol.stop());
+    let status = cluster.json(&["status"]);
+    assert_eq!(status["routes"][0]["reasons"], json!({ "the patrol stopped before they were acknowledged": left }));
+    assert_eq!(["cn1", "cn2"].map(|host| number(&entry(&status["hosts"], "host", host)["crashes"])), [0, 1]);
+
+    cluster.ok(&["forget", "cn1"]);
+    ranger.stop();
+    let _ranger = cluster.ranger(&[]);
+    let later = &cluster.json(&["status"])["routes"][0];
+    assert_eq!((&later["produced"], &later["lost"]), (&status["routes"][0]["produced"], &left.into()));
+}

@@ -87,3 +87,13 @@ fn a_window_that_a_deploy_changed_is_not_lost_to_a_crash_while_its_plan_is_unloa
         assert_eq!(rows(&world, 0), [([40, 4, 4, 0], false)]);
     }
 }
+
+#[test]
+fn a_window_never_hears_more_hosts_than_it_expects() {
+    let mut world = cluster(HOSTS, &graph("10s"));
+    world.run_for(secs(15));
+    world.crash(world.host("cn4"));
+    world.silence("cn4", None);
+    world.run_until(secs(40), |world| !rows(world, 10).is_empty());
+    assert_eq!(rows(&world, 10)[0].0[1..3], [4, 4]);
+}

@@ -156,3 +156,28 @@ fn zooming_one_host_leaves_the_clusters_mean_unchanged() {
     // A sample stands for the time before it. Where the pace changes, up to one interval counts in the next window.
     assert!(rows[1..].iter().all(|row| (row.1 - 30.).abs() < 1.5), "{rows:?}");
 }
+
+#[test]
+fn a_group_starts_together_each_time() {
+    let mut world = world("watch = 'probe', lasts = '2s', cooldown = '3s', scope = 'cn[1-3]'", "");
+    heat(&mut world, 1, true);
+    world.run_for(secs(25));
+    let starts =
+        |host| log(&world).iter().filter_map(|line| line.strip_prefix(host).map(String::from)).collect::<Vec<_>>();
+    assert!(starts("cn1 start").len() >= 4);
+    assert_eq!([starts("cn2 start"), starts("cn3 start")], [starts("cn1 start"), starts("cn1 start")]);
+}
+
+#[test]
+fn a_cooldown_that_the_ranger_keeps_outlives_its_restart_and_ends_when_the_zoom_is_changed() {
+    let bridge = "stones.home = { kind = 'bridge', from = 'probe', to = 'ranger' }";
+    let mut world = world("watch = 'home', lasts = '5s', cooldown = '1h'", bridge);
+    heat(&mut world, 3, true);
+    world.run_until(secs(10), |world| log(world).len() == 2);
+    world.crash(RANGER);
+    world.start(RANGER);
+    world.run_for(secs(30));
+    assert_eq!(log(&world).len(), 2);
+    world.deploy(&world.plan().graph.text.replace("5s", "6s"));
+    world.run_until(secs(5), |world| zoomed(world) == [3]);
+}

@@ -4,13 +4,20 @@ use crate::transport::TransportError;
 use crate::trust::TrustError;
 
 /// Why a daemon or a client could not do what it was asked. Its text names the cause, and often what to do.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
 
 impl Error {
     pub(crate) fn new(cause: impl ToString) -> Error {
         Error(cause.to_string())
+    }
+}
+
+/// The text itself, since this is what a `main` that returns the error prints.
+impl std::fmt::Debug for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
     }
 }
 

@@ -13,7 +13,7 @@ use super::switches::Boost;
 use super::watch::Watch;
 use crate::graph::{Fingerprint, Graph, ZoomDef};
 
-/// How long a host waits for the ranger's word on `max_hosts` before it zooms on its own.
+/// How long a host waits for the ranger's word before it zooms on its own.
 const ASK: Duration = Duration::from_millis(500);
 /// How long after asking the ranger about a host it does not ask again.
 const ASK_AGAIN: Duration = Duration::from_secs(2);
@@ -21,6 +21,7 @@ const ASK_AGAIN: Duration = Duration::from_secs(2);
 #[derive(Default)]
 struct Lease {
     fingerprint: Option<Fingerprint>,
+    cooldown: Duration,
     /// Its end and its cause, while it runs.
     running: Option<(Mono, String)>,
     /// Its condition does not start it before this.
@@ -84,13 +85,16 @@ pub(super) fn replan(env: &mut Env) {
     let gone: Vec<String> =
         env.zooms.leases.iter().filter(|(_, lease)| !kept(lease.fingerprint)).map(|l| l.0.clone()).collect();
     for name in gone {
+        env.zooms.leases.entry(name.clone()).or_default().cooldown = Duration::ZERO;
         end(&name, "the graph changed", env);
         env.zooms.leases.remove(&name);
     }
     let Zooms { watches, leases, .. } = &mut env.zooms;
     watches.retain(|watch| kept(Some(watch.fingerprint)));
     for def in &plan.graph.zooms {
-        if leases.entry(def.name.clone()).or_default().fingerprint.replace(def.fingerprint).is_none() {
+        let lease = leases.entry(def.name.clone()).or_default();
+        lease.cooldown = def.cooldown;
+        if lease.fingerprint.replace(def.fingerprint).is_none() {
             watches.extend(Watch::new(def, &plan.graph));
         }
     }
@@ -105,12 +109,12 @@ pub(super) fn end_all(env: &mut Env) {
     env.zooms.leases.clear();
 }
 
-/// A ranger that has come back is told what runs here.
+/// A ranger that has come back is told what runs here, and what is cooling down.
 pub(super) fn ranger_present(present: bool, env: &mut Env) {
     env.zooms.ranger_present = present;
     for (zoom, lease) in env.zooms.leases.iter().filter(|_| present) {
-        if let Some((until, cause)) = &lease.running {
-            env.effects.push_back(state(zoom, until.since(env.now.mono), cause));
+        if lease.running.is_some() || env.now.mono < lease.cool_at {
+            env.effects.push_back(lease.state(zoom, env.now.mono));
         }
     }
 }
@@ -153,10 +157,11 @@ fn met(def: &ZoomDef, host: String, env: &mut Env) {
     let ready = covers_me && lease.running.is_none() && lease.cool_at <= now;
     let for_others = def.group.is_some() || !covers_me;
     let can_ask = env.zooms.ranger_present && me.post != Post::Solo;
-    let must_ask = can_ask && def.max_hosts.is_some();
+    // The ranger starts a group, so that all its hosts start together.
+    let must_ask = can_ask && (def.max_hosts.is_some() || def.group.is_some());
     if can_ask && (for_others || ready && must_ask) && !lease.wished.contains_key(&host) {
         lease.wished.insert(host.clone(), now + ASK_AGAIN);
-        lease.asked = lease.asked.or((ready && must_ask && !for_others).then_some(now + ASK));
+        lease.asked = lease.asked.or((ready && must_ask).then_some(now + ASK));
         env.effects.push_back(Effect::Notify(Notice::Wish(wire::ZoomWish { zoom: def.name.clone(), host })));
     }
     if ready && !must_ask {
@@ -167,11 +172,12 @@ fn met(def: &ZoomDef, host: String, env: &mut Env) {
 /// Starts a zoom, or gives one that runs a new end.
 fn start(zoom: &str, lasts: Duration, cause: String, env: &mut Env) {
     let Some(lease) = env.zooms.leases.get_mut(zoom) else { return };
-    env.effects.push_back(state(zoom, lasts, &cause));
-    lease.asked = None;
-    if lease.running.replace((env.now.mono + lasts, cause.clone())).is_none() {
+    let until = env.now.mono + lasts;
+    (lease.asked, lease.cool_at) = (None, until + lease.cooldown);
+    if lease.running.replace((until, cause.clone())).is_none() {
         env.events.push(Event::Zoom { zoom: zoom.into(), lasts: Some(lasts), cause });
     }
+    env.effects.push_back(lease.state(zoom, env.now.mono));
     env.zooms.changed = true;
 }
 
@@ -179,15 +185,23 @@ fn end(zoom: &str, cause: &str, env: &mut Env) {
     let Some(lease) = env.zooms.leases.get_mut(zoom) else { return };
     lease.asked = None;
     if lease.running.take().is_some() {
-        let def = env.plans.current.graph.zooms.iter().find(|def| def.name == zoom);
-        lease.cool_at = env.now.mono + def.map(|def| def.cooldown).unwrap_or_default();
-        env.effects.push_back(state(zoom, Duration::ZERO, cause));
+        lease.cool_at = env.now.mono + lease.cooldown;
+        env.effects.push_back(lease.state(zoom, env.now.mono));
         env.events.push(Event::Zoom { zoom: zoom.into(), lasts: None, cause: cause.into() });
         env.zooms.changed = true;
     }
 }
 
-fn state(zoom: &str, remaining: Duration, cause: &str) -> Effect {
-    let remaining = remaining.as_nanos().try_into().unwrap_or(u64::MAX);
-    Effect::Notify(Notice::Zoom(wire::ZoomState { zoom: zoom.into(), remaining, cause: cause.into() }))
+impl Lease {
+    fn state(&self, zoom: &str, now: Mono) -> Effect {
+        let left = |until: Mono| until.0.saturating_sub(now.0);
+        let (remaining, cause) =
+            self.running.as_ref().map(|(until, cause)| (left(*until), cause.clone())).unwrap_or_default();
+        Effect::Notify(Notice::Zoom(wire::ZoomState {
+            zoom: zoom.into(),
+            remaining,
+            cause,
+            cooling: left(self.cool_at),
+        }))
+    }
 }

@@ -68,7 +68,15 @@ impl Client {
                 ))
             })?;
         let addresses: Vec<String> = addresses.split(',').map(|address| address.trim().into()).collect();
-        let (credential, mut driver) = (Credential::find(&dir, &[Role::Admin, Role::Viewer], None)?, Driver::start()?);
+        let credential = Credential::find(&dir, &[Role::Admin, Role::Viewer], None).map_err(|error| {
+            match home::published(&dir.join(home::RUN)) {
+                Some(_) => Error::new(format!(
+                    "{error}\n  to reach the `cairn run` on this host, leave out --ranger and unset CAIRN_RANGER"
+                )),
+                None => error.into(),
+            }
+        })?;
+        let mut driver = Driver::start()?;
         let endpoint = driver.endpoint.insert(Endpoint::client(&credential)?).clone();
         let connecting = async move { endpoint.connect_any(&addresses, |peer| peer.role == Role::Ranger).await };
         Ok(Client { connection: driver.wait(connecting)??.1, driver: Arc::new(driver) })
@@ -163,8 +171,14 @@ impl Client {
 
     /// Subscribes to a stream. When this returns, every host that answers is sending.
     pub fn subscribe(&self, tap: Tap) -> Result<Subscription, Error> {
-        let (_, writer, reader) = self.request(What::Subscribe(tap.into_wire()?))?;
-        Ok(Subscription::new(self.driver.clone(), writer, reader))
+        let (json, writer, reader) = self.request(What::Subscribe(tap.into_wire()?))?;
+        let answer: serde_json::Value = serde_json::from_str(&json).unwrap_or_default();
+        Ok(Subscription::new(
+            self.driver.clone(),
+            writer,
+            reader,
+            answer["unreachable"].as_str().unwrap_or_default().into(),
+        ))
     }
 
     fn switch(

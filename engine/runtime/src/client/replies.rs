@@ -31,11 +31,13 @@ pub struct Deployment {
     pub unreachable: String,
     /// The spies for which a command still outranks the file.
     pub overridden: Vec<String>,
+    /// What else to know, in sentences.
+    pub notes: Vec<String>,
 }
 
 impl Deployment {
     pub(crate) fn new(outcome: Outcome) -> Deployment {
-        let (diff, errors, warnings, refusals, hosts, unreachable, overridden) = Default::default();
+        let (diff, errors, warnings, refusals, hosts, unreachable, overridden, notes) = Default::default();
         Deployment {
             outcome,
             graph: None,
@@ -47,6 +49,7 @@ impl Deployment {
             hosts,
             unreachable,
             overridden,
+            notes,
         }
     }
 }
@@ -175,6 +178,8 @@ pub struct Status {
     pub silences: Vec<Silence>,
     /// How many clients are subscribed.
     pub subscriptions: u64,
+    /// What else to know, in sentences.
+    pub notes: Vec<String>,
 }
 
 /// A graph that runs on a few hosts.
@@ -328,4 +333,6 @@ pub struct Deployed {
     pub graph: u64,
     /// The file.
     pub text: String,
+    /// The canary's file, if one runs.
+    pub canary: Option<String>,
 }

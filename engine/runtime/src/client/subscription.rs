@@ -69,18 +69,24 @@ pub struct Subscription {
     stream: Option<(Writer, Reader)>,
     decoder: Decoder,
     ended: Option<String>,
+    unreachable: String,
     driver: Arc<Driver>,
 }
 
 impl Subscription {
-    pub(super) fn new(driver: Arc<Driver>, writer: Writer, reader: Reader) -> Subscription {
-        Subscription { stream: Some((writer, reader)), decoder: Decoder::default(), ended: None, driver }
+    pub(super) fn new(driver: Arc<Driver>, writer: Writer, reader: Reader, unreachable: String) -> Subscription {
+        Subscription { stream: Some((writer, reader)), decoder: Decoder::default(), ended: None, unreachable, driver }
     }
 
     /// Like [`next`](Iterator::next), but gives an empty delivery if nothing has come within `patience`.
     pub fn next_within(&mut self, patience: Duration) -> Option<Result<Delivery, Error>> {
         let stream = self.stream.take()?;
         Some(self.receive(stream, patience))
+    }
+
+    /// The hosts with this stream that did not answer when it began, as a host list. They send when they return.
+    pub fn unreachable(&self) -> &str {
+        &self.unreachable
     }
 
     /// Why it has ended, if the ranger has ended it.

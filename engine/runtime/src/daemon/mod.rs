@@ -12,6 +12,7 @@ mod peers;
 mod ranger;
 mod readers;
 mod relay;
+mod runs;
 mod server;
 mod session;
 mod shutdown;

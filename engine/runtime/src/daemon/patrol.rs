@@ -18,6 +18,7 @@ use super::follower::Follower;
 use super::home::{self, Home, HomeError};
 use super::peers::Peers;
 use super::relay::Relay;
+use super::runs::Untold;
 use super::session::{End, Joiner, Post};
 use super::shutdown::{self, Signals};
 use super::station::{Setup, Station};
@@ -30,8 +31,11 @@ use crate::{Error, files};
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(2);
 const FAREWELL: Duration = Duration::from_secs(1);
+/// Each cause is logged once in an outage, and at most this many.
+const MAX_WARNINGS: usize = 16;
 /// The file with its last `Assignment`.
 const KEPT: &str = "assignment";
+const RUNS: &str = "runs";
 
 pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<(), Error> {
     let PatrolOptions { dir, name, ranger, listen, advertise, permit } = options;
@@ -56,6 +60,7 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
     let spool = home.as_ref().map(|home| open_spool(&home.path.join("spool"))).transpose()?;
 
     let me = Me { name: name.as_str().into(), post: Role::Patrol, incarnation: u64::from_le_bytes(random()) };
+    let untold = Untold::open(home.as_ref().map(|home| home.path.join(RUNS)), me.incarnation).await;
     let (permit, out, peers) =
         (Arc::new(permit), dir.join(home::OUT), Peers::new(me.name.clone(), Some(endpoint.clone())));
     let setup = Setup { me: me.clone(), permit: permit.clone(), out: out.clone(), ledgers: None, spool };
@@ -74,8 +79,8 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
         .local_addr()
         .map(|bound| crate::transport::advertised(advertise.as_deref(), bound))
         .unwrap_or_default();
-    let join =
-        wire::Join { incarnation: me.incarnation, address, software: crate::VERSION.into(), challenge: Vec::new() };
+    let (software, earlier) = (crate::VERSION.into(), untold.earlier.clone());
+    let join = wire::Join { incarnation: me.incarnation, address, software, challenge: Vec::new(), earlier };
     let follower = Follower {
         me,
         registry,
@@ -90,7 +95,8 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
     let joiner =
         Joiner { follower, credential, post: post.clone(), join, assignment: watch::Sender::new(None), joins: 0 };
     let kept = home.as_ref().map(|home| home.path.join(KEPT));
-    let keeping = kept.clone().map(|path| tokio::spawn(keep(path, joiner.assignment.subscribe())));
+    let assigned = joiner.assignment.subscribe();
+    let keeping = kept.clone().map(|path| tokio::spawn(keep(path, assigned.clone(), untold.clone())));
     let mut joining = tokio::spawn(stay_joined(joiner, endpoint.clone(), ranger, kept));
 
     let result = tokio::select! {
@@ -100,10 +106,17 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
     };
     let report = shutdown::drain(&handle, &mut signals).await;
     shutdown::account(&report).inspect(|left| tracing::warn!("{left}"));
-    _ = timeout(FAREWELL, post.farewell(report)).await;
+    _ = timeout(FAREWELL, post.farewell(report.clone())).await;
+    let joined = assigned.borrow().is_some();
     joining.abort();
-    let saved = async { timeout(FAREWELL, keeping?).await.ok() };
-    tokio::join!(handle.close(), endpoint.close(), saved);
+    let note_end = async {
+        // It ends with the session, and must not write after this.
+        if let Some(keeping) = keeping {
+            _ = keeping.await;
+        }
+        untold.write(joined, Some(report)).await;
+    };
+    _ = tokio::join!(handle.close(), endpoint.close(), timeout(FAREWELL, note_end));
     result
 }
 
@@ -123,7 +136,7 @@ async fn stay_joined(
     // Patrols that list the same relays start with different ones.
     let first = xxh3_64(joiner.follower.me.name.as_bytes()) as usize % addresses.len().max(1);
     addresses.rotate_left(first);
-    let (mut pause, mut told) = (FIRST_RETRY, String::new());
+    let (mut pause, mut told) = (FIRST_RETRY, Vec::new());
     loop {
         let joins = joiner.joins;
         let why = match endpoint.connect_any(&addresses, |_| true).await {
@@ -145,11 +158,11 @@ async fn stay_joined(
         };
         if joiner.joins > joins {
             tracing::warn!("lost the ranger: {}", printable(&why));
-            (pause, kept) = (FIRST_RETRY, None);
-        } else if why != told {
+            (pause, kept, told) = (FIRST_RETRY, None, Vec::new());
+        } else if !told.contains(&why) && told.len() < MAX_WARNINGS {
             tracing::warn!("cannot join the ranger, and will keep trying: {}", printable(&why));
+            told.push(why);
         }
-        told = why;
         kept.take().inspect(|path| resume(path, &mut joiner.follower));
         sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
         pause = LAST_RETRY.min(2 * pause);
@@ -170,8 +183,12 @@ fn resume(path: &Path, follower: &mut Follower) {
     }
 }
 
-async fn keep(path: PathBuf, mut assignments: watch::Receiver<Option<wire::Assignment>>) {
+async fn keep(path: PathBuf, mut assignments: watch::Receiver<Option<wire::Assignment>>, untold: Untold) {
+    let mut untold = Some(untold).filter(|untold| !untold.earlier.is_empty());
     while assignments.changed().await.is_ok() {
+        if let Some(untold) = untold.take() {
+            untold.write(true, None).await;
+        }
         let (path, bytes) =
             (path.clone(), assignments.borrow_and_update().as_ref().map(Message::encode_to_vec).unwrap_or_default());
         let write =

@@ -127,6 +127,7 @@ impl Joiner {
         let mut order = tokio::time::timeout(JOIN_WAIT, orders.next()).await.map_err(slow)??;
 
         self.joins += 1;
+        self.join.earlier.clear();
         tracing::info!("joined the ranger {} {}", if direct { "at" } else { "through" }, connection.remote());
         let ((letters, mut unsent), feed) = (mpsc::unbounded_channel(), Arc::new(Feed::default()));
         *lock(&self.post.0) = Some((letters.clone(), feed.clone()));

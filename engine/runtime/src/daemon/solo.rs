@@ -33,6 +33,10 @@ pub(super) async fn run(options: RunOptions, registry: Registry) -> Result<(), E
     if is_blank(&graph.text) {
         return Err(Error::new("the graph file is empty; for a run that waits for a deploy, write `version = 1`"));
     }
+    cairn_core::graph::check_host_name(&name).map_err(|why| Error::new(format!("{why}; give another with --name")))?;
+    if graph.stones.iter().all(|def| !def.outputs.is_empty()) {
+        tracing::info!("this graph has no sink, so it prints nothing; `cairn tap STREAM` shows its records");
+    }
     let unreachable =
         |error: &Error| tracing::warn!("commands cannot reach this run: {error}; give it a --dir of its own");
     let door = dir.and_then(|dir| open_door(&dir).inspect_err(unreachable).ok());

@@ -135,7 +135,12 @@ impl Rows {
             } else if spec.grouping.host {
                 row.push(1).push(1).push(standing.complete).push(standing.revision);
             } else {
-                row.push(group.hosts.count()).push(cx.expected).push(standing.complete).push(standing.revision);
+                // A host that has been excused or forgotten since it was heard was expected then.
+                let hosts = group.hosts.count();
+                row.push(hosts)
+                    .push(cx.expected.map(|expected| expected.max(hosts)))
+                    .push(standing.complete)
+                    .push(standing.revision);
             }
             if builder.len() * builder.schema().fields().len() >= BATCH_SLOTS {
                 cx.emit(builder.finish());

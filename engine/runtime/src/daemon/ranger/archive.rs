@@ -14,6 +14,7 @@ use cairn_core::node::{Epoch, Me, Plan};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::accounts::Account;
 use super::standing::{Standing, host_list};
 use crate::client::LogEntry;
 use crate::daemon::{lock, on_disk};
@@ -50,6 +51,8 @@ pub(super) struct Canary {
 pub(super) struct Roster {
     /// Each patrol, with its address if it is a relay.
     pub hosts: BTreeMap<String, Option<String>>,
+    /// What their runs that have ended produced, delivered and lost. The ranger's has that of forgotten hosts.
+    pub accounts: BTreeMap<String, Account>,
 }
 
 #[derive(Serialize, Deserialize)]

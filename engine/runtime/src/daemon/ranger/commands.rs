@@ -98,6 +98,12 @@ impl Ranger {
         if reached.is_empty() && self.me.post != Post::Solo {
             return Err(format!("the spy `{}` runs on {}, and not on {hosts}", def.name, graph.describe(&def.on)));
         }
+        let has_it = |me: &Me| self.plan_of(me).graph.spy(&def.name).is_ok();
+        let covered: Vec<bool> =
+            self.members.iter().filter(|it| it.me.is_in(&reached)).map(|it| has_it(&it.me)).collect();
+        if !covered.is_empty() && !covered.contains(&true) {
+            return Err(format!("while the canary runs, the graph of {reached} has no spy `{}`", def.name));
+        }
         let (on, what) = match request.action() {
             Action::Enable => (Some(true), "spy enable"),
             Action::Disable => (Some(false), "spy disable"),
@@ -108,7 +114,7 @@ impl Ranger {
         let switch =
             Switch { id: u64::from_le_bytes(random()), spy: def.name.clone(), hosts: hosts.clone(), on, every, until };
         self.archive.change(|state| state.standing.switch(switch, now)).await?;
-        let answers = self.send_standing(|me| me.is_in(&reached)).await;
+        let answers = self.send_standing(|me| me.is_in(&reached) && has_it(me)).await;
         self.archive
             .log(who, what, format!("{} on {reached}{}{}", def.name, phrase("every", every), phrase("for", lasts)))
             .await;
@@ -125,6 +131,10 @@ impl Ranger {
             hosts.ok_or_else(|| format!("the zoom `{}` covers one host at a time; say which with --on", def.name))?;
         self.check_known(&hosts, &plan.graph)?;
         let (mut present, cause) = (self.present(&hosts), format!("a command by {who}"));
+        if request.start && present.is_empty() {
+            return Err(format!("no host among {hosts} is connected"));
+        }
+        present.retain(|host| self.can_zoom(host, &def.name));
         let running: Vec<String> =
             lock(&self.arbiter).running(now).filter(|run| run.0 == def.name).map(|run| run.1.into()).collect();
         let lasts = span(request.lasts, "a zoom's time")?.unwrap_or(def.lasts);
@@ -133,10 +143,10 @@ impl Ranger {
             let (wanted, room) =
                 (present.iter().filter(|host| !running.contains(host)).count(), arbiter.room(def, now));
             if present.is_empty() {
-                return Err(format!("no host among {hosts} is connected"));
+                return Err(format!("the graph on {hosts} has nothing that zoom `{}` changes", def.name));
             } else if wanted > room {
                 return Err(format!(
-                    "the `max_hosts` of zoom `{}` leaves room for {room} more, and not for {wanted}",
+                    "the `max_hosts` of zoom `{}` leaves room for {room} more, and not for {wanted}; name fewer hosts, or stop it on others",
                     def.name
                 ));
             }
@@ -187,14 +197,21 @@ impl Ranger {
     /// Takes hosts that have left off the roster, so that nothing waits for them.
     pub(super) async fn forget(&self, who: &str, text: &str) -> Result<Applied, String> {
         let hosts = hosts(&self.archive.plan(self.archive.state().current).graph, text)?.ok_or("say which hosts")?;
-        let mut forgotten = Vec::new();
+        let (mut forgotten, mut accounts) = (Vec::new(), Vec::new());
         self.members.retain(|host, member| {
             let goes = member.session.is_none() && member.me.is_in(&hosts);
             forgotten.extend(goes.then(|| host.clone()));
+            accounts.extend(goes.then(|| std::mem::take(&mut member.account)));
             !goes
         });
         if forgotten.is_empty() {
-            return Err(format!("no host among {hosts} has joined and left; stop its patrol first"));
+            return Err(match self.present(&hosts).is_empty() {
+                true => format!("no host among {hosts} has joined; `cairn status` shows the hosts"),
+                false => format!("no host among {hosts} has left; stop its patrol first"),
+            });
+        }
+        if let Some(mut own) = self.members.get_mut(&*self.me.name) {
+            accounts.into_iter().for_each(|account| own.account.absorb(account));
         }
         for host in &forgotten {
             self.set_address(host, None);

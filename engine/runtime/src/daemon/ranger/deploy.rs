@@ -43,6 +43,15 @@ fn refusals(answers: &Answers) -> Vec<Refusal> {
     by_cause.into_iter().map(|(why, hosts)| Refusal { hosts: compress(hosts), why: why.into() }).collect()
 }
 
+/// Only the canary's hosts change.
+fn narrow(result: &mut Deployment, canary: &HostSet) {
+    let touched = HostSet::parse_listed(&result.diff.hosts).unwrap_or_default().intersection(canary);
+    if touched.is_empty() && !result.diff.is_empty() {
+        result.notes.push(format!("no change runs on {canary} itself, so it shows only in records that begin there"));
+    }
+    result.diff.hosts = touched.to_string();
+}
+
 impl Ranger {
     fn take_turn(&self, who: &str) -> Result<Turn<'_>, String> {
         match &mut *lock(&self.deploying) {
@@ -116,8 +125,22 @@ impl Ranger {
             hosts: asked.hosts(),
             unreachable: compress(self.absent(&plan.graph.named_hosts()).chain(asked.silent.clone())),
             overridden,
+            notes: self.dead_ends(&plan.graph),
             ..Deployment::new(Outcome::Planned)
         };
+        if let Aim::Canary(hosts) = &aim {
+            narrow(&mut result, hosts);
+        }
+        if let Some(Canary { epoch, hosts }) = &state.canary {
+            let (tried, number) = (self.archive.plan(*epoch), epoch.number());
+            let change = diff(&tried.graph, &plan.graph);
+            let resets: Vec<_> =
+                change.changes.iter().filter(|it| it.resets.is_some()).map(|it| it.name.as_str()).collect();
+            let resets =
+                if resets.is_empty() { String::new() } else { format!(", where it resets {}", resets.join(", ")) };
+            result.notes.push(format!("this ends the trial of graph {number} on {hosts}{resets}"));
+            trial.inspect(|_| narrow(&mut result, hosts));
+        }
         if let Some(Refusal { hosts, why }) = result.refusals.first() {
             if !matches!(aim, Aim::Look(_)) {
                 self.archive.log(who, what, format!("refused by {hosts}: {why}")).await;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cairn_core::graph::{HostSet, compress};
-use cairn_core::node::{Input, Me, Post};
+use cairn_core::graph::{Body, Bridge, Graph, HostSet, StoneDef, compress};
+use cairn_core::node::{Input, Me, Plan, Post};
 use cairn_proto::Time;
 use cairn_proto::wire::{self, order::What};
 use tokio::sync::{mpsc, oneshot};
@@ -122,6 +122,34 @@ impl Ranger {
         present.map(|member| member.key().clone()).collect()
     }
 
+    /// The graph that a host should be running.
+    pub(super) fn plan_of(&self, host: &Me) -> Arc<Plan> {
+        self.archive.plan(self.archive.state().epoch_of(host))
+    }
+
+    /// A sentence for each bridge that has no relay to send to.
+    pub(super) fn dead_ends(&self, graph: &Graph) -> Vec<String> {
+        let relays = self.relays().addresses;
+        let is_up = |host: &String| self.members.get(host).is_some_and(|member| member.session.is_some());
+        let dead_end = |def: &StoneDef| match &def.body {
+            Body::Bridge(Bridge { to, .. })
+                if !self.me.is_in(to) && !relays.keys().any(|relay| to.contains(relay) && is_up(relay)) =>
+            {
+                let hint = if to.contains(&crate::daemon::host_name()) {
+                    "; in a graph the ranger is called `ranger`"
+                } else {
+                    ""
+                };
+                Some(format!(
+                    "bridge `{}` points at {to}, where no relay is connected, so its records wait{hint}",
+                    def.name
+                ))
+            }
+            _ => None,
+        };
+        graph.stones.iter().filter_map(dead_end).collect()
+    }
+
     pub(super) fn relays(&self) -> wire::Relays {
         wire::Relays { addresses: lock(&self.relays).clone() }
     }
@@ -155,10 +183,15 @@ impl Ranger {
         })
     }
 
+    /// A member with the account that it had when the ranger last ran.
+    pub(super) fn known_member(&self, me: Me) -> Member {
+        Member { account: self.archive.roster.accounts.get(&*me.name).cloned().unwrap_or_default(), ..Member::new(me) }
+    }
+
     pub(super) fn load_roster(&self) {
         for (host, address) in &self.archive.roster.hosts {
             let me = Me { name: host.as_str().into(), post: Post::Patrol, incarnation: 0 };
-            self.members.insert(host.clone(), Member::new(me));
+            self.members.insert(host.clone(), self.known_member(me));
             lock(&self.relays).extend(address.clone().map(|address| (host.clone(), address)));
             self.station.input(Input::Patrol { host: host.clone(), connected: Some(false) });
         }
@@ -176,6 +209,7 @@ impl Ranger {
         let relays = self.relays().addresses;
         let patrols = self.members.iter().filter(|member| member.me.post == Post::Patrol);
         let hosts = patrols.map(|member| (member.key().clone(), relays.get(member.key()).cloned())).collect();
-        self.archive.save_roster(&Roster { hosts }).await.unwrap_or_else(|why| tracing::warn!("{why}"));
+        let accounts = self.members.iter().map(|member| (member.key().clone(), member.account.clone())).collect();
+        self.archive.save_roster(&Roster { hosts, accounts }).await.unwrap_or_else(|why| tracing::warn!("{why}"));
     }
 }

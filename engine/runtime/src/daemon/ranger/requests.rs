@@ -50,10 +50,14 @@ impl Ranger {
             Some(What::Spies(hosts)) => json(self.spies(&hosts).await),
             Some(What::Log(_)) => json(Ok(self.archive.entries())),
             Some(What::Graph(_)) => {
+                let canary = self.archive.state().canary.as_ref().and_then(|canary| self.archive.text(canary.epoch));
                 let deployed = self.find(|graph| Ok(graph.text.to_string()));
-                json(deployed.map(|(plan, text)| Deployed { graph: plan.epoch.number(), text }))
+                json(deployed.map(|(plan, text)| Deployed { graph: plan.epoch.number(), text, canary }))
             }
-            Some(What::Subscribe(tap)) => json(self.subscribe(tap).await.map(|id| subscription = Some(id))),
+            Some(What::Subscribe(tap)) => json(self.subscribe(tap).await.map(|(id, unreachable)| {
+                subscription = Some(id);
+                serde_json::json!({ "unreachable": unreachable })
+            })),
         };
         match result {
             Err(why) => writer.put(&wire::Response { what: Some(response::What::Error(why)), more: false }),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
 
-use cairn_core::graph::{HostSet, MAX_HOSTS};
+use cairn_core::graph::MAX_HOSTS;
 use cairn_core::node::{Epoch, Input, Me, Plan, Post};
 use cairn_proto::text::printable;
 use cairn_proto::wire::{self, notice::What as Notice, order::What};
@@ -12,6 +12,7 @@ use prost::Message;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Ranger;
+use super::accounts::Account;
 use super::members::{Letter, Member, Session};
 use crate::clock;
 use crate::daemon::follower::Follower;
@@ -62,7 +63,7 @@ impl Ranger {
     /// Makes its own node a member, and starts that on the plans that were in use.
     pub(super) fn enlist_own_node(self: &Arc<Self>, mut follower: Follower) {
         let (orders, mut letters) = mpsc::unbounded_channel::<Letter>();
-        let mut member = Member::new(self.me.clone());
+        let mut member = self.known_member(self.me.clone());
         (member.since, member.software) = (Some(clock::now().wall), Some(crate::VERSION.into()));
         _ = follower.carry_out(self.assignment(&self.me));
         // It runs already. The answer to the same order says what it may not do.
@@ -171,12 +172,14 @@ impl Ranger {
         let way = via.as_ref().map(|relay| format!(" through {relay}")).unwrap_or_default();
         tracing::info!("{host} has joined from {}", printable(&format!("{}{way}", caller.facts.ip)));
 
-        let mut member = self.members.entry(host.clone()).or_insert_with(|| {
-            self.roster_changed.notify_one();
-            Member::new(me.clone())
+        let mut member = self.members.entry(host.clone()).or_insert_with(|| Member {
+            account: Account::after(&join.earlier),
+            ..Member::new(Me { incarnation: 0, ..me.clone() })
         });
-        if member.me.incarnation != join.incarnation {
-            member.account.close_run();
+        let known = member.me.incarnation;
+        if known != join.incarnation {
+            member.account.begin_run(known, &join.earlier);
+            self.roster_changed.notify_one();
             lock(&self.arbiter).restarted(host);
         }
         (member.me, member.session, member.stopped) = (me, Some(Session { id, orders, via }), false);
@@ -221,19 +224,23 @@ impl Ranger {
                 self.tell(host, What::Plan(wire::Plan { epoch, text: self.archive.text(Epoch(epoch)) }))
             }
             Notice::Wish(wish) => {
-                let Some(plan) = self.plan_with_zoom(&wish.zoom) else { return };
-                let present = self.present(&HostSet::all());
+                let Some(plan) = self.plan_with_zoom(host, &wish.zoom) else { return };
+                let group = plan.graph.zoom(&wish.zoom).ok().and_then(|at| plan.graph.zooms[at].group.as_ref());
+                let mut present = group.map_or_else(|| vec![wish.host.clone()], |group| self.present(group));
+                present.retain(|host| self.can_zoom(host, &wish.zoom));
                 let orders = lock(&self.arbiter).wish(&plan.graph, host, &wish, present, now);
                 orders.into_iter().for_each(|(host, order)| self.tell(&host, What::Zoom(order)));
             }
             Notice::Zoom(state) => {
                 _ = self
-                    .plan_with_zoom(&state.zoom)
+                    .plan_with_zoom(host, &state.zoom)
                     .map(|plan| lock(&self.arbiter).heard(&plan.graph, host, state, now))
             }
             Notice::Farewell(report) => {
                 if let Some(mut member) = self.members.get_mut(host) {
-                    member.account.farewell(report);
+                    let run = member.me.incarnation;
+                    member.account.farewell(run, report);
+                    self.roster_changed.notify_one();
                     member.stopped = true;
                 }
             }
@@ -241,7 +248,26 @@ impl Ranger {
         }
     }
 
-    fn plan_with_zoom(&self, zoom: &str) -> Option<Arc<Plan>> {
-        self.archive.plans().into_iter().find(|plan| plan.graph.zoom(zoom).is_ok())
+    /// The host's own plan if it has the zoom. A canary's records may meet their zoom on a host outside the canary.
+    fn plan_with_zoom(&self, host: &str, zoom: &str) -> Option<Arc<Plan>> {
+        let own = self.members.get(host).map(|member| self.plan_of(&member.me));
+        own.into_iter().chain(self.archive.plans()).find(|plan| plan.graph.zoom(zoom).is_ok())
+    }
+
+    /// Whether a host is connected, and its graph has this zoom and something that the zoom changes.
+    pub(super) fn can_zoom(&self, host: &str, zoom: &str) -> bool {
+        let member = self.members.get(host).filter(|member| member.session.is_some());
+        let Some((plan, member)) = member.map(|member| (self.plan_of(&member.me), member)) else { return false };
+        let graph = &plan.graph;
+        graph.zoom(zoom).is_ok_and(|at| {
+            let (def, spy_hosts) = (&graph.zooms[at], |&(spy, _): &(usize, _)| &graph.spies[spy].on);
+            let mut places = def
+                .enable
+                .iter()
+                .map(spy_hosts)
+                .chain(def.release.iter().map(|&stone| &graph.stones[stone].on))
+                .peekable();
+            places.peek().is_none() || places.any(|hosts| member.me.is_in(hosts))
+        })
     }
 }

@@ -75,6 +75,10 @@ impl Standing {
 
     /// Ends the silences of `hosts`, and starts `new` if there is one.
     pub fn silence(&mut self, hosts: &HostSet, new: Option<Silence>, now: Time) -> Result<(), String> {
+        let covers = |old: &Silence| holds(old.until, now) && !old.hosts.intersection(hosts).is_empty();
+        if new.is_none() && !self.silences.iter().any(covers) {
+            return Err(format!("no host among {hosts} is silenced; `cairn silence list` shows those that are"));
+        }
         self.silences.iter_mut().for_each(|old| old.hosts = old.hosts.without(hosts));
         self.silences.retain(|old| !old.hosts.is_empty() && holds(old.until, now));
         match new {

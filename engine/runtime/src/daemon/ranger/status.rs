@@ -110,6 +110,7 @@ impl Ranger {
             cause: cause.into(),
         };
         let plans = self.archive.plans();
+        let has_sink = |name: &str| plans.iter().any(|plan| plan.graph.stones.iter().any(|def| def.name == name));
         let deployed = |zoom: &Zoom| plans.iter().any(|plan| plan.graph.zoom(&zoom.zoom).is_ok());
         let zooms = lock(&self.arbiter).running(now.mono).map(zoom).filter(deployed).collect();
         let silences =
@@ -133,7 +134,13 @@ impl Ranger {
             hosts,
             absent: compress(self.absent(&self.archive.plan(state.current).graph.named_hosts())),
             routes: self.routes(answered),
-            sinks: sinks.collect(),
+            sinks: sinks.filter(|sink| sink.trouble.is_some() || has_sink(&sink.sink)).collect(),
+            notes: plans
+                .iter()
+                .flat_map(|plan| self.dead_ends(&plan.graph))
+                .collect::<std::collections::BTreeSet<_>>()
+                .into_iter()
+                .collect(),
             stones: stones(&answers),
             troubled_spies: spy_states(&answers).filter(troubled).collect(),
             zooms,

@@ -46,8 +46,8 @@ impl Ranger {
         })
     }
 
-    /// Checks a subscription, and gives its id once the hosts have it.
-    pub(super) async fn subscribe(&self, mut tap: wire::Tap) -> Result<u64, String> {
+    /// Checks a subscription, and gives its id once the hosts have it, with those that did not answer.
+    pub(super) async fn subscribe(&self, mut tap: wire::Tap) -> Result<(u64, String), String> {
         let (plan, stream) = self.find(|graph| graph.stream(&tap.stream))?;
         check_condition(&tap, &plan.graph, stream).map_err(|why| format!("the condition is wrong: {why}"))?;
         let hosts = hosts(&plan.graph, &tap.hosts)?;
@@ -56,7 +56,9 @@ impl Ranger {
         {
             self.check_known(hosts, &plan.graph)?;
         }
-        let id = u64::from_le_bytes(random());
+        let on = &plan.graph.streams[stream.0].on;
+        let (id, wanted) =
+            (u64::from_le_bytes(random()), hosts.as_ref().map_or(on.clone(), |hosts| hosts.intersection(on)));
         (tap.id, tap.hosts) = (id, hosts.map(|hosts| hosts.to_string()).unwrap_or_default());
         match &mut *lock(&self.subscribers) {
             all if all.len() >= MAX_SUBSCRIPTIONS => {
@@ -64,13 +66,14 @@ impl Ranger {
             }
             all => _ = all.insert(id, Subscriber { tap, feed: Arc::default() }),
         }
-        self.send_taps().await;
-        Ok(id)
+        let silent = self.send_taps().await.into_iter().filter(|host| wanted.contains(host));
+        Ok((id, cairn_core::graph::compress(silent)))
     }
 
-    async fn send_taps(&self) {
+    /// Gives the hosts that did not answer.
+    async fn send_taps(&self) -> Vec<String> {
         let taps = self.taps();
-        self.ask(|_| Some(taps.clone())).await;
+        self.ask(|_| Some(taps.clone())).await.silent
     }
 
     /// Sends a subscription's records until either end has had enough.
