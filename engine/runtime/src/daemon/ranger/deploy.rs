@@ -62,9 +62,7 @@ impl Ranger {
 
     pub(super) async fn deploy(&self, who: &str, request: wire::Deploy) -> Result<Deployment, String> {
         let _turn = (!request.dry_run).then(|| self.take_turn(who)).transpose()?;
-        if request.text.trim().is_empty() {
-            return Err("the graph file is empty; to stop everything, deploy one that says only `version = 1`".into());
-        }
+
         let graph = match Graph::parse(&request.text, &self.registry) {
             Ok(graph) => graph,
             Err(errors) => return Ok(Deployment { errors, ..Deployment::new(Outcome::Invalid) }),
