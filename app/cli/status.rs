@@ -99,6 +99,19 @@ fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
     });
     table::print(out, "\n", ["SINK", "HOSTS", "WRITTEN", "STATE"], rows)?;
 
+    let mut notes: BTreeMap<_, (Vec<&str>, u64)> = BTreeMap::new();
+    for sink in &status.sinks {
+        for (reason, count) in &sink.notes {
+            let (hosts, total) = notes.entry((&sink.sink, reason)).or_default();
+            hosts.push(&sink.host);
+            *total = total.saturating_add(*count);
+        }
+    }
+    let rows = notes
+        .into_iter()
+        .map(|((sink, reason), (hosts, total))| [sink.clone(), compress(hosts), total.to_string(), reason.clone()]);
+    table::print(out, "\n", ["SINK", "HOSTS", "COUNT", "NOTE"], rows)?;
+
     let notes = status.stones.iter().flat_map(|stone| {
         let dropped = stone.dropped.iter().map(|(why, count)| format!("dropped {count}: {why}"));
         dropped.chain(stone.warnings.iter().cloned()).map(|note| [stone.stone.clone(), stone.hosts.clone(), note])

@@ -1,5 +1,6 @@
 //! What a sink is. The runtime has the built-in kinds, and runs each sink on a thread of its own.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -37,6 +38,49 @@ pub trait Sink: Send {
     fn recover(&mut self) -> Result<Option<Vec<u8>>, SinkError> {
         Ok(None)
     }
+
+    /// How many of the records since the last commit, from the first on, need not be given again. It is asked after
+    /// an error, and not of a transactional sink.
+    fn settled(&self) -> usize {
+        0
+    }
+
+    /// Hands over what it has left out or changed since the last call, for `cairn status`.
+    ///
+    /// It is called after each commit, and after an error if any records are [`settled`](Self::settled), when it
+    /// should speak of those alone. So records that are given twice count once.
+    fn notes(&mut self) -> Notes {
+        Notes::default()
+    }
+}
+
+/// Counts of what a sink left out or changed, by reason. It keeps 32 reasons, and counts any more as one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Notes(BTreeMap<String, u64>);
+
+impl Notes {
+    const MAX_REASONS: usize = 32;
+
+    /// Counts `count` more. A reason says what befell what, such as `dropped values: the server said ...`.
+    pub fn add(&mut self, reason: &str, count: u64) {
+        if let Some(total) = self.0.get_mut(reason) {
+            *total = total.saturating_add(count);
+        } else if count > 0 {
+            let reason = if self.0.len() < Self::MAX_REASONS { reason } else { "dropped or changed for other reasons" };
+            let total = self.0.entry(reason.into()).or_default();
+            *total = total.saturating_add(count);
+        }
+    }
+
+    /// Adds all of `other`.
+    pub fn merge(&mut self, other: Notes) {
+        other.iter().for_each(|(reason, count)| self.add(reason, count));
+    }
+
+    /// Each reason with its count.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.0.iter().map(|(reason, count)| (reason.as_str(), *count))
+    }
 }
 
 /// A kind of sink that a graph file can name.
@@ -63,6 +107,8 @@ pub struct Outline {
     pub transactional: bool,
     /// The paths that the graph file told it to write, which the node must allow. `-` is standard output.
     pub writes: Vec<PathBuf>,
+    /// The files that the graph file told it to read, such as secrets, which the node must allow.
+    pub reads: Vec<PathBuf>,
 }
 
 /// Where a sink is being built.

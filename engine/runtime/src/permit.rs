@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
+use cairn_core::sink::Outline;
 use cairn_proto::text::printable;
 
 /// The most symbolic links on one path, as in Linux.
@@ -51,6 +52,12 @@ impl Permit {
             return self.check_stdio("write to standard output");
         }
         check(&out.join(path), self.write.iter().map(PathBuf::as_path).chain([out]), "write")
+    }
+
+    /// Checks all that a sink reads and writes.
+    pub(crate) fn check_sink(&self, outline: &Outline, out: &Path) -> Result<(), String> {
+        outline.reads.iter().try_for_each(|path| self.check_read(path))?;
+        outline.writes.iter().try_for_each(|path| self.check_write(path, out))
     }
 
     fn check_stdio(&self, action: &str) -> Result<(), String> {

@@ -360,6 +360,7 @@ impl End {
             name: self.name.clone(),
             written: sink.written,
             trouble: sink.trouble.clone().unwrap_or_default(),
+            ..wire::SinkReport::default()
         })
     }
 }

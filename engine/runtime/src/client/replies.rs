@@ -267,6 +267,9 @@ pub struct SinkStatus {
     pub written: u64,
     /// Why it is not taking records.
     pub trouble: Option<String>,
+    /// What it has left out or changed, by reason.
+    #[serde(default)]
+    pub notes: BTreeMap<String, u64>,
 }
 
 /// What a stone has to say, over all its hosts.

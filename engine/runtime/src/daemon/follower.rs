@@ -120,7 +120,7 @@ fn check_paths(graph: &Graph, me: &Me, permit: &Permit, out: &Path) -> Result<()
     }
     for stone in graph.stones.iter().filter(|stone| me.is_in(&stone.on)) {
         if let Body::Sink(sink) = &stone.body {
-            let allowed = sink.outline.writes.iter().try_for_each(|path| permit.check_write(path, out));
+            let allowed = permit.check_sink(&sink.outline, out);
             allowed.map_err(|why| format!("sink `{}`: {why}", stone.name))?;
         }
     }

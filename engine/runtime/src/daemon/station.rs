@@ -260,9 +260,8 @@ impl Station {
 
     fn open_sink(&mut self, sink: SinkId, name: String, blueprint: Blueprint) {
         let Setup { me, permit, out, ledgers, .. } = &self.setup;
-        let (permit, paths) = (permit.clone(), blueprint.outline.writes.clone());
-        let blueprint =
-            blueprint.guarded(move |site| Ok(paths.iter().try_for_each(|path| permit.check_write(path, &site.out))?));
+        let (permit, outline) = (permit.clone(), blueprint.outline.clone());
+        let blueprint = blueprint.guarded(move |site| Ok(permit.check_sink(&outline, &site.out)?));
         if let Some((_, worker)) = self.sinks.get_mut(&sink) {
             return worker.replace(blueprint);
         }
@@ -291,6 +290,11 @@ impl Station {
         for (name, stalled) in self.sinks.values().filter_map(|(name, worker)| Some((name, worker.stalled()?))) {
             for sink in report.sinks.iter_mut().filter(|sink| sink.name == *name && sink.trouble.is_empty()) {
                 sink.trouble = format!("it has not answered for {} s", stalled.as_secs());
+            }
+        }
+        for (name, worker) in self.sinks.values() {
+            for sink in report.sinks.iter_mut().filter(|sink| sink.name == *name) {
+                sink.notes = worker.notes().iter().map(|(reason, count)| (reason.into(), count)).collect();
             }
         }
         report

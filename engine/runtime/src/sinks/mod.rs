@@ -1,6 +1,12 @@
 //! The built-in sinks, and the threads that run sinks.
 
 mod file;
+#[doc(hidden)]
+pub mod http;
+#[doc(hidden)]
+pub mod metrics;
+#[doc(hidden)]
+pub mod secret;
 mod worker;
 
 use cairn_core::Registry;

@@ -100,6 +100,7 @@ impl Ranger {
                 host: host.clone(),
                 written: sink.written,
                 trouble: some(&sink.trouble),
+                notes: sink.notes.clone(),
             };
             report.sinks.iter().map(status)
         });

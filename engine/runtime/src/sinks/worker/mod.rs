@@ -12,7 +12,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cairn_core::sink::{Blueprint, Site};
+use cairn_core::sink::{Blueprint, Notes, Site};
 use cairn_proto::Batch;
 use runner::Runner;
 
@@ -70,6 +70,7 @@ struct State {
     ready: bool,
     /// What has been reported since the sink last worked.
     failures: VecDeque<String>,
+    notes: Notes,
     watched: bool,
     closing: bool,
 }
@@ -77,6 +78,20 @@ struct State {
 impl State {
     fn stalled(&self) -> Option<Duration> {
         self.calling.map(|since| since.elapsed()).filter(|&taken| taken > STALL)
+    }
+
+    /// Takes this many records off the front of the queue.
+    fn skip(&mut self, mut records: usize) {
+        while records > 0
+            && let Some(Job::Write(batch)) = self.jobs.front_mut()
+        {
+            if records < batch.len() {
+                *batch = Arc::new(batch.slice(records..batch.len()));
+                return;
+            }
+            records -= batch.len();
+            self.jobs.pop_front();
+        }
     }
 
     /// Takes up the next replacement, if there is one. The jobs before it become its own.
@@ -142,6 +157,7 @@ impl Worker {
             in_doubt: false,
             ready: false,
             failures: VecDeque::new(),
+            notes: Notes::default(),
             watched: false,
             closing: false,
         });
@@ -183,6 +199,11 @@ impl Worker {
         if !watched && !self.0.spawn(Shared::watch) {
             self.0.state().watched = false;
         }
+    }
+
+    /// What the sink, and those that it replaced, left out or changed.
+    pub fn notes(&self) -> Notes {
+        self.0.state().notes.clone()
     }
 
     /// How long the present call on the sink has taken, if that is over two seconds.

@@ -39,6 +39,9 @@ impl Runner<'_> {
             let Err(stop) = runner.serve(&mut sink);
             if let Stop::Failed(why) = &stop {
                 runner.report(why.clone());
+                if let Some(sink) = &mut sink {
+                    runner.salvage(sink.as_mut());
+                }
             }
             let closed = runner.call(move || {
                 drop(sink);
@@ -108,7 +111,7 @@ impl Runner<'_> {
                 }
                 Some(Job::Commit(id, checkpoint)) => {
                     shared.state().in_doubt = transactional;
-                    self.call(|| sink.commit(&checkpoint))?;
+                    self.commit(sink.as_mut(), &checkpoint)?;
                     // The records are safe, and are not given again even if the ledger fails.
                     self.forget(given);
                     (given, unflushed) = (0, false);
@@ -123,7 +126,7 @@ impl Runner<'_> {
                 }
                 Some(Job::Replace(_)) => {
                     if given > 0 && !transactional {
-                        self.call(|| sink.commit(&[]))?;
+                        self.commit(sink.as_mut(), &[])?;
                         self.forget(given);
                     }
                     return Err(Stop::Replaced);
@@ -136,6 +139,23 @@ impl Runner<'_> {
                         return Err(Stop::Closed);
                     }
                 }
+            }
+        }
+    }
+
+    fn commit(&self, sink: &mut dyn Sink, checkpoint: &[u8]) -> Result<(), Stop> {
+        let notes = self.call(|| sink.commit(checkpoint).map(|()| sink.notes()))?;
+        self.shared.state().notes.merge(notes);
+        Ok(())
+    }
+
+    /// Keeps the next sink from repeating what one that has failed got done.
+    fn salvage(&self, sink: &mut dyn Sink) {
+        if let Ok((settled @ 1.., notes)) = self.call(|| Ok((sink.settled(), sink.notes()))) {
+            let mut state = self.shared.state();
+            if !state.blueprint.outline.transactional {
+                state.skip(settled);
+                state.notes.merge(notes);
             }
         }
     }
