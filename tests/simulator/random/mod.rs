@@ -164,7 +164,7 @@ fn the_shortcut_of_acknowledging_at_the_relay_is_caught() {
 
 #[test]
 fn the_shortcut_of_one_high_water_mark_is_caught() {
-    assert_caught(Shortcut::HighWaterMark, RACES, 5);
+    assert_caught(Shortcut::HighWaterMark, RACES, 10);
 }
 
 #[test]
