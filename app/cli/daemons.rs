@@ -99,7 +99,10 @@ impl Run {
             Some(path) => diagnostics::load(path, &registry, global.json)?,
             None => {
                 registry = registry.sink::<live::Screen>();
-                let graph = Graph::parse(&live::graph(global.json), &registry);
+                let graph = Graph::parse(
+                    &live::graph(global.json, global.dir().is_ok_and(|dir| daemon::can_keep_history(&dir))),
+                    &registry,
+                );
                 Some(graph.map_err(|errors| anyhow::anyhow!("the built-in graph is wrong: {}", errors[0]))?)
             }
         };

@@ -1,5 +1,6 @@
 //! The command line: one module for each command.
 
+mod backup;
 mod check;
 mod credential;
 mod daemons;
@@ -7,6 +8,8 @@ mod deploy;
 mod diagnostics;
 mod hosts;
 mod logs;
+mod progress;
+mod query;
 mod reference;
 mod remote;
 mod sample;
@@ -75,6 +78,8 @@ enum Command {
     Tap(tap::Args),
     Status(status::Args),
     Log(status::Log),
+    Query(query::Args),
+    Backup(backup::Args),
     Sample(sample::Args),
     Reference(reference::Args),
 }
@@ -107,6 +112,8 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Tap(args) => args.run(&global),
         Command::Status(args) => args.run(&global),
         Command::Log(args) => args.run(&global),
+        Command::Query(args) => args.run(&global),
+        Command::Backup(args) => args.run(&global),
         Command::Init(args) => args.run(&global),
         Command::Credential(args) => args.run(&global),
         Command::Check(args) => args.run(&global, &registry),

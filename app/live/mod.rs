@@ -21,8 +21,9 @@ use plain::Plain;
 const GRAPH: &str = include_str!("graph.toml");
 
 /// The built-in graph, which needs [`Screen`] in the registry. With `json` it prints its records instead.
-pub fn graph(json: bool) -> String {
-    if json { GRAPH.replace("kind = \"screen\"", "kind = \"file\"\npath = \"-\"") } else { GRAPH.into() }
+pub fn graph(json: bool, history: bool) -> String {
+    let graph = if history { GRAPH } else { GRAPH.split("[stones.history]").next().unwrap_or(GRAPH) };
+    if json { graph.replace("kind = \"screen\"", "kind = \"file\"\npath = \"-\"") } else { graph.into() }
 }
 
 /// The `screen` sink.

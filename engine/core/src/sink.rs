@@ -121,12 +121,14 @@ pub struct Site {
     pub host: String,
     /// The directory that relative paths start from.
     pub out: PathBuf,
+    /// The daemon's own directory, which no other process uses. A second `cairn run` with the same `--dir` has none.
+    pub state: Option<PathBuf>,
 }
 
 impl Site {
     /// A site for the sink `name` on `host`.
     pub fn new(name: impl Into<String>, host: impl Into<String>, out: impl Into<PathBuf>) -> Site {
-        Site { name: name.into(), host: host.into(), out: out.into() }
+        Site { name: name.into(), host: host.into(), out: out.into(), state: None }
     }
 }
 

@@ -27,6 +27,12 @@ impl From<TransportError> for Error {
     }
 }
 
+impl From<cairn_store::Error> for Error {
+    fn from(error: cairn_store::Error) -> Error {
+        Error::new(cairn_proto::text::printable(&error.0))
+    }
+}
+
 impl From<TrustError> for Error {
     fn from(error: TrustError) -> Error {
         Error::new(error)

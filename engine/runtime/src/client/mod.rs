@@ -3,6 +3,7 @@
 //! Wherever a call takes `hosts`, that is a host list or a group of the deployed graph.
 
 mod driver;
+pub mod history;
 mod replies;
 mod subscription;
 

@@ -27,6 +27,7 @@ use std::time::Duration;
 use cairn_core::Registry;
 use cairn_core::graph::Graph;
 
+pub use self::solo::can_keep_history;
 use crate::Error;
 use crate::permit::Permit;
 

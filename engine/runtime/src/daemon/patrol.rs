@@ -63,7 +63,14 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
     let untold = Untold::open(home.as_ref().map(|home| home.path.join(RUNS)), me.incarnation).await;
     let (permit, out, peers) =
         (Arc::new(permit), dir.join(home::OUT), Peers::new(me.name.clone(), Some(endpoint.clone())));
-    let setup = Setup { me: me.clone(), permit: permit.clone(), out: out.clone(), ledgers: None, spool };
+    let setup = Setup {
+        me: me.clone(),
+        permit: permit.clone(),
+        out: out.clone(),
+        home: home.as_ref().map(|home| home.path.clone()),
+        ledgers: None,
+        spool,
+    };
     let (station, post) = (Station::new(setup, peers.clone())?, Arc::new(Post::default()));
     let (handle, letters) = (station.handle(), post.clone());
     let mut station = tokio::spawn(station.run(move |effect| letters.take(effect)));

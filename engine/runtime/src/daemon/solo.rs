@@ -40,8 +40,10 @@ pub(super) async fn run(options: RunOptions, registry: Registry) -> Result<(), E
     let unreachable =
         |error: &Error| tracing::warn!("commands cannot reach this run: {error}; give it a --dir of its own");
     let door = dir.and_then(|dir| open_door(&dir).inspect_err(unreachable).ok());
+    let home = door.as_ref().map(|door| door.0.path.clone());
     let me = Me { name: name.into(), post: Post::Solo, incarnation: u64::from_le_bytes(random()) };
-    let setup = Setup { me, permit: Arc::new(Permit::anything()), out: PathBuf::new(), ledgers: None, spool: None };
+    let setup =
+        Setup { me, permit: Arc::new(Permit::anything()), out: PathBuf::new(), home, ledgers: None, spool: None };
     let plan = Plan::new(Epoch::new(1, &graph.text), graph).map_err(Error::new)?;
     let archive = Archive::in_memory(plan.clone());
     let (ranger, mut station) = ranger::start(setup, registry, archive, door.as_ref().map(|door| door.1.clone()))?;
@@ -71,6 +73,11 @@ pub(super) async fn run(options: RunOptions, registry: Registry) -> Result<(), E
     ranger.close("the run has ended").await;
     // A reader such as `head` that has seen enough is no failure.
     if unread { Ok(()) } else { verdict(&report) }
+}
+
+/// Whether a run could have `dir` to itself, and so keep history there.
+pub fn can_keep_history(dir: &Path) -> bool {
+    Home::take(dir.join(home::RUN)).is_ok()
 }
 
 /// Listens on loopback, with credentials that only this user can read.

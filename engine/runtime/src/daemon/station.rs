@@ -99,6 +99,8 @@ pub(super) struct Setup {
     pub permit: Arc<Permit>,
     /// Where relative paths of sinks start.
     pub out: PathBuf,
+    /// The daemon's own directory.
+    pub home: Option<PathBuf>,
     /// Where checkpoints are kept for sinks that cannot keep them.
     pub ledgers: Option<PathBuf>,
     pub spool: Option<Box<dyn Spool>>,
@@ -281,7 +283,8 @@ impl Station {
             };
             handle.input(Input::Sink(sink, event));
         };
-        let (site, ledger) = (Site::new(&name, &*me.name, out), ledgers.as_ref().map(|dir| dir.join(&name)));
+        let (mut site, ledger) = (Site::new(&name, &*me.name, out), ledgers.as_ref().map(|dir| dir.join(&name)));
+        site.state.clone_from(&self.setup.home);
         self.sinks.insert(sink, (name, Worker::start(blueprint, site, ledger, notify)));
     }
 

@@ -15,5 +15,5 @@ pub use worker::{Event, Worker};
 
 /// Every built-in kind of spy, stone and sink. A new sink takes a file and a line here.
 pub fn registry() -> Registry {
-    Registry::without_sinks().sink::<file::FileSink>()
+    Registry::without_sinks().sink::<file::FileSink>().sink::<cairn_store::Store>()
 }

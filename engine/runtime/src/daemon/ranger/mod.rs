@@ -4,6 +4,7 @@ mod accounts;
 mod archive;
 mod commands;
 mod deploy;
+mod history;
 mod members;
 mod requests;
 mod sessions;
@@ -12,13 +13,14 @@ mod status;
 mod subscriptions;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use cairn_core::Registry;
 use cairn_core::node::{Arbiter, Effect, Input, Me, Post};
 use cairn_proto::wire::{self, hello::Purpose, notice::What as Notice};
 use dashmap::DashMap;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinHandle;
 
 pub(super) use self::archive::Archive;
@@ -52,6 +54,9 @@ pub(super) struct Ranger {
     relays: Mutex<BTreeMap<String, String>>,
     arbiter: Mutex<Arbiter>,
     subscribers: Mutex<BTreeMap<u64, Subscriber>>,
+    /// The directory of its stores.
+    history: Option<PathBuf>,
+    readings: Arc<Semaphore>,
     /// Who is deploying.
     deploying: Mutex<Option<String>>,
 }
@@ -70,6 +75,7 @@ pub(super) async fn run(options: RangerOptions, registry: Registry) -> Result<()
         me: Me { name: NAME.into(), post: Post::Ranger, incarnation: u64::from_le_bytes(random()) },
         permit: Arc::new(permit),
         out: dir.join(home::OUT),
+        home: Some(home.path.clone()),
         ledgers: Some(home.path.join("ledgers")),
         spool: Some(patrol::open_spool(&home.path.join("spool"))?),
     };
@@ -94,6 +100,7 @@ pub(super) fn start(
 ) -> Result<(Arc<Ranger>, JoinHandle<()>), Error> {
     let (me, permit, out) = (setup.me.clone(), setup.permit.clone(), setup.out.clone());
     let peers = Peers::new(me.name.clone(), door.as_ref().map(|door| door.0.clone()));
+    let history = setup.home.as_ref().map(|home| home.join(cairn_store::DIRECTORY));
     let station = Station::new(setup, peers.clone())?;
     let handle = station.handle();
     let follower = Follower {
@@ -118,6 +125,8 @@ pub(super) fn start(
         relays: Mutex::default(),
         arbiter: Mutex::default(),
         subscribers: Mutex::default(),
+        history,
+        readings: Arc::new(Semaphore::new(history::AT_ONCE)),
         deploying: Mutex::default(),
     });
     ranger.load_roster();

@@ -20,7 +20,7 @@ fn changes_something(what: &What) -> bool {
     match what {
         What::Deploy(deploy) => !deploy.dry_run,
         What::Rollback(_) | What::Switch(_) | What::Zoom(_) | What::Silence(_) | What::Forget(_) => true,
-        What::Subscribe(_) | What::Status(_) | What::Log(_) | What::Graph(_) | What::Spies(_) => false,
+        What::Subscribe(_) | What::Status(_) | What::Log(_) | What::Graph(_) | What::Spies(_) | What::Read(_) => false,
     }
 }
 
@@ -48,6 +48,10 @@ impl Ranger {
             Some(What::Forget(hosts)) => json(self.forget(&who, &hosts).await),
             Some(What::Status(_)) => json(Ok(self.status().await)),
             Some(What::Spies(hosts)) => json(self.spies(&hosts).await),
+            Some(What::Read(reading)) => {
+                _ = writer.send(&wire::Response::default()).await;
+                return self.serve_reading(reading, writer, reader).await;
+            }
             Some(What::Log(_)) => json(Ok(self.archive.entries())),
             Some(What::Graph(_)) => {
                 let canary = self.archive.state().canary.as_ref().and_then(|canary| self.archive.text(canary.epoch));
