@@ -1,0 +1,5 @@
+//! History through real processes: storing, querying, exporting and plotting.
+
+#[allow(dead_code)]
+#[path = "../cluster/harness.rs"]
+mod harness;
