@@ -189,7 +189,8 @@ impl Oracle<'_> {
         let (sum, top) = (values().sum::<u64>(), values().max().unwrap_or(0));
         let found = ["hosts", "sum", "top"].map(|field| number(row, field));
         ensure!(found == [hosts, sum, top], "hosts, sum and top are {hosts}, {sum} and {top} in {row}");
-        let mut expected = self.story.layouts.values().map(|layout| layout.sources().len() as u64);
+        // A window that spans a deploy may hear more hosts than either plan lists, and has then expected them.
+        let mut expected = self.story.layouts.values().map(|layout| hosts.max(layout.sources().len() as u64));
         ensure!(expected.any(|hosts| row.get("expected").as_u64() == Some(hosts)), "`expected` is wrong in {row}");
         if !self.first.rate {
             let weights = || readings().map(|reading| reading.interval.as_secs_f64());
