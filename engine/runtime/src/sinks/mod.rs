@@ -1,12 +1,17 @@
 //! The built-in sinks, and the threads that run sinks.
 
+mod background;
 mod file;
 #[doc(hidden)]
 pub mod http;
+mod messages;
 #[doc(hidden)]
 pub mod metrics;
+mod nats;
+mod prometheus;
 #[doc(hidden)]
 pub mod secret;
+mod webhook;
 mod worker;
 
 use cairn_core::Registry;
@@ -15,5 +20,10 @@ pub use worker::{Event, Worker};
 
 /// Every built-in kind of spy, stone and sink. A new sink takes a file and a line here.
 pub fn registry() -> Registry {
-    Registry::without_sinks().sink::<file::FileSink>().sink::<cairn_store::Store>()
+    Registry::without_sinks()
+        .sink::<file::FileSink>()
+        .sink::<nats::NatsSink>()
+        .sink::<prometheus::PrometheusSink>()
+        .sink::<cairn_store::Store>()
+        .sink::<webhook::WebhookSink>()
 }

@@ -2,6 +2,7 @@
 //! host that the graph names.
 
 mod keys;
+mod retry;
 pub mod tls;
 
 use std::io::Read;
