@@ -36,10 +36,10 @@ fn every_shipped_graph_passes_its_check_and_its_cases() {
 
 #[test]
 fn every_graph_in_the_manual_passes_its_check_and_its_cases() {
-    for page in ["docs/graphs.md", "docs/stones.md"] {
-        let page = fs::read_to_string(path(page)).unwrap();
+    for page in ["graphs", "stones", "files", "zooms", "history"] {
+        let page = fs::read_to_string(path(&format!("docs/{page}.md"))).unwrap();
         let blocks = page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-        assert!(blocks.map(|block| verify(block, block)).sum::<usize>() > 0);
+        assert!(blocks.map(|block| verify(block, block)).count() > 0);
     }
 }
 

@@ -3,3 +3,4 @@
 #[allow(dead_code)]
 #[path = "../cluster/harness.rs"]
 mod harness;
+mod storing;
