@@ -36,10 +36,13 @@ fn every_shipped_graph_passes_its_check_and_its_cases() {
 
 #[test]
 fn every_graph_in_the_manual_passes_its_check_and_its_cases() {
-    for page in ["graphs", "stones", "files", "zooms", "history"] {
+    for (page, has_cases) in
+        [("graphs", true), ("stones", true), ("files", false), ("zooms", false), ("history", false)]
+    {
         let page = fs::read_to_string(path(&format!("docs/{page}.md"))).unwrap();
         let blocks = page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-        assert!(blocks.map(|block| verify(block, block)).count() > 0);
+        let cases: Vec<usize> = blocks.map(|block| verify(block, block)).collect();
+        assert!(!cases.is_empty() && (cases.iter().sum::<usize>() > 0) == has_cases);
     }
 }
 

@@ -60,7 +60,10 @@ impl Writer {
     pub fn open(path: &Path, retention: Retention) -> Result<Writer> {
         let open = || {
             let db = format::open_to_write(path)?;
-            let owner = db.query_row("UPDATE state SET owner = owner + 1 RETURNING owner", [], |row| row.get(0))?;
+            // On its own, a statement that returns a row would commit when it is dropped, and hide a full disk.
+            let claim = db.unchecked_transaction()?;
+            let owner = claim.query_row("UPDATE state SET owner = owner + 1 RETURNING owner", [], |row| row.get(0))?;
+            claim.commit()?;
             let (recent, path) = (load_recent(&db, path)?, path.into());
             Ok(Writer { db, path, retention, owner, uncommitted: Vec::new(), recent, expired_at: None, failed: false })
         };
@@ -85,6 +88,10 @@ impl Writer {
     /// # Errors
     /// If the disk fails or is full.
     pub fn commit(&mut self, checkpoint: &[u8], now: Time) -> Result<()> {
+        // If the store has filled its disk, removing what has expired may make room for the rest.
+        if self.expired_at.is_none() {
+            self.transaction(|writer| writer.retention.apply(&writer.db, &writer.recent.damaged, now))?;
+        }
         self.transaction(|writer| {
             writer.db.execute("UPDATE state SET checkpoint = ?", [checkpoint])?;
             let mut fresh: BTreeMap<i64, Vec<Batch>> = BTreeMap::new();
