@@ -1,6 +1,7 @@
 //! Many records of one schema, as one flat column-major buffer.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::{Heap, Record, Schema, Time, Type, Value};
 
@@ -99,11 +100,11 @@ impl Column<'_> {
     }
 }
 
-/// Records of one schema. A batch of one row is laid out just like a row.
+/// Records of one schema. A batch of one row is laid out just like a row. Clones share their buffers.
 #[derive(Clone, Debug)]
 pub struct Batch {
     schema: Schema,
-    parts: Parts,
+    parts: Arc<Parts>,
 }
 
 impl Batch {
@@ -116,13 +117,13 @@ impl Batch {
         let columns = column::field(schema.fields().len());
         assert_eq!(parts.slots.len(), columns * parts.rows, "slots do not fit the schema");
         assert!(parts.nulls.is_empty() || parts.nulls.len() == columns * null_words(parts.rows), "wrong null mask");
-        Batch { schema, parts }
+        Batch { schema, parts: Arc::new(parts) }
     }
 
-    /// Gives up the buffers, to change them in place.
+    /// Gives up the buffers, to change them in place. They are copied if a clone still has them.
     #[inline]
     pub fn into_parts(self) -> Parts {
-        self.parts
+        Arc::unwrap_or_clone(self.parts)
     }
 
     /// The buffers.
@@ -141,7 +142,8 @@ impl Batch {
     #[inline]
     pub fn with_schema(self, schema: Schema) -> Batch {
         debug_assert!(schema.fields().iter().map(|f| f.ty).eq(self.schema.fields().iter().map(|f| f.ty)));
-        Batch::from_parts(schema, self.parts)
+        assert_eq!(schema.fields().len(), self.schema.fields().len(), "slots do not fit the schema");
+        Batch { schema, parts: self.parts }
     }
 
     /// The number of records.
@@ -158,7 +160,7 @@ impl Batch {
 
     /// The memory that the records take.
     pub fn bytes(&self) -> usize {
-        8 * (self.parts.slots.len() + self.parts.nulls.len()) + self.parts.heap.bytes()
+        size_of::<Parts>() + 8 * (self.parts.slots.len() + self.parts.nulls.len()) + self.parts.heap.bytes()
     }
 
     /// The number of columns, the four fixed ones included.
