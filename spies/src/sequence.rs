@@ -114,8 +114,13 @@ impl Spy for Sequence {
         slots.extend(numbers.clone());
         match values {
             Values::Ramp => {
-                for field in 0..fields as u64 {
-                    slots.extend(numbers.clone().map(|seq| (seq.wrapping_add(field).cast_signed() as f64).to_bits()));
+                // Only the first column is converted from integers, which most CPUs do one at a time.
+                let first = slots.len();
+                slots.extend(numbers.clone().filter(|_| fields > 0).map(|seq| (seq.cast_signed() as f64).to_bits()));
+                for field in 1..fields {
+                    slots.extend_from_within(first..first + rows);
+                    let column = &mut slots[first + field * rows..];
+                    column.iter_mut().for_each(|slot| *slot = (f64::from_bits(*slot) + field as f64).to_bits());
                 }
             }
             Values::Random => {
