@@ -1,6 +1,6 @@
 //! Drives a node: gives it what has happened, and carries out its effects.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -117,6 +117,8 @@ pub(super) struct Station {
     uplinks: HashMap<Uplink, mpsc::UnboundedSender<Outgoing>>,
     downlinks: HashMap<Downlink, mpsc::UnboundedSender<wire::Reply>>,
     sinks: HashMap<SinkId, (String, Worker)>,
+    /// The sinks that have been given records, and are woken when the node pauses.
+    written: BTreeSet<SinkId>,
     /// Each sink's thread holds a receiver until it ends.
     sink_threads: watch::Sender<()>,
     reports: Vec<oneshot::Sender<wire::Report>>,
@@ -142,6 +144,7 @@ impl Station {
             uplinks: HashMap::new(),
             downlinks: HashMap::new(),
             sinks: HashMap::new(),
+            written: BTreeSet::new(),
             sink_threads: watch::Sender::new(()),
             reports: Vec::new(),
             closing: None,
@@ -156,6 +159,9 @@ impl Station {
     pub async fn run(mut self, pass_on: impl Fn(Effect)) {
         while self.closing.is_none() {
             let rested = self.work(&pass_on);
+            while let Some(sink) = self.written.pop_first() {
+                self.sinks.get(&sink).inspect(|(_, worker)| worker.wake());
+            }
             for waiting in std::mem::take(&mut self.reports) {
                 _ = waiting.send(self.report());
             }
@@ -242,7 +248,12 @@ impl Station {
             Effect::Forward(link, parcel) => _ = self.uplinks.get(&link).map(|to| to.send(Outgoing::Forward(parcel))),
             Effect::Reply(link, reply) => _ = self.downlinks.get(&link).map(|to| to.send(reply)),
             Effect::OpenSink { sink, name, blueprint } => self.open_sink(sink, name, blueprint),
-            Effect::Write(sink, batch) => _ = self.sinks.get(&sink).map(|(_, worker)| worker.write(batch)),
+            Effect::Write(sink, batch) => {
+                if let Some((_, worker)) = self.sinks.get(&sink) {
+                    worker.write_quietly(batch);
+                    self.written.insert(sink);
+                }
+            }
             Effect::Commit { sink, number, checkpoint } => {
                 if let Some((_, worker)) = self.sinks.get(&sink) {
                     worker.commit(number, checkpoint);

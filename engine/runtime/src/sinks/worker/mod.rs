@@ -41,7 +41,7 @@ pub struct Worker(Arc<Shared>);
 
 #[derive(Clone)]
 enum Job {
-    Write(Arc<Batch>),
+    Write(Batch),
     Commit(u64, Arc<[u8]>),
     Replace(Blueprint),
 }
@@ -86,7 +86,7 @@ impl State {
             && let Some(Job::Write(batch)) = self.jobs.front_mut()
         {
             if records < batch.len() {
-                *batch = Arc::new(batch.slice(records..batch.len()));
+                *batch = batch.slice(records..batch.len());
                 return;
             }
             records -= batch.len();
@@ -175,8 +175,17 @@ impl Worker {
 
     /// Queues records.
     pub fn write(&self, batch: Batch) {
-        let job = Job::Write(Arc::new(batch));
-        self.change(|state| state.jobs.push_back(job));
+        self.write_quietly(batch);
+        self.wake();
+    }
+
+    /// Queues records, which may wait until [`wake`](Self::wake). Waking a thread costs more than a small batch does.
+    pub(crate) fn write_quietly(&self, batch: Batch) {
+        self.0.state().jobs.push_back(Job::Write(batch));
+    }
+
+    pub(crate) fn wake(&self) {
+        self.0.changed.notify_all();
     }
 
     /// Queues a commit of all that came before. [`Event::Committed`] gives `id` back.
