@@ -7,6 +7,7 @@ use anyhow::Context;
 use cairn_core::Registry;
 use cairn_core::graph::{Case, Diagnostic, Graph, MAX_GRAPH_BYTES};
 use cairn_proto::text::{decode, printable};
+use cairn_runtime::sinks::http::{holds_secret, names_secret};
 use miette::{GraphicalReportHandler, LabeledSpan, MietteDiagnostic, NamedSource, Report, Severity};
 
 /// A longer line is no help on a terminal, so its diagnostics give only their place.
@@ -75,7 +76,51 @@ fn read_text(path: &Path) -> anyhow::Result<String> {
     decode(&bytes).map_err(anyhow::Error::msg)
 }
 
+/// A secret that was written into a graph is an error, and must not be shown with that or any other error near it.
+/// The file may not even be TOML, so this goes by the look of each line. Every byte keeps its place.
+fn without_secrets(text: &str, diagnostics: &[Diagnostic]) -> String {
+    let is_place = |value: &str| {
+        let key =
+            value.trim_start().strip_prefix('{').and_then(|table| table.split_once('=')).map(|(key, _)| key.trim());
+        matches!(key, Some("file" | "env"))
+    };
+    let refused = diagnostics.iter().filter(|found| found.message.contains("cannot stand in a graph file"));
+    let mut hidden: Vec<_> = refused.map(|found| found.span.clone()).collect();
+    let mut start = 0;
+    for line in text.split_inclusive('\n') {
+        let mut hide_from = |at: usize| hidden.push(start + at..start + line.len());
+        // A longer line is not shown.
+        let shown = if line.len() > MAX_SHOWN_LINE_BYTES + 1 { "" } else { line };
+        for (at, _) in shown.match_indices('=') {
+            let key = line[..at].trim_end_matches([' ', '\t', '"', '\'']);
+            let key = key.rsplit(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c)).next().unwrap_or_default();
+            // A field may well be called `tokens` or `p`.
+            let is_header = key.contains(|c: char| c == '-' || c.is_ascii_uppercase()) && names_secret(key);
+            let is_login = key == "url" && !line.contains("://") && holds_secret(&line[at + 1..]);
+            if (is_header || is_login || ["password", "token", "authorization"].contains(&key))
+                && !is_place(&line[at + 1..])
+            {
+                hide_from(line.len() - line[at + 1..].trim_start().len());
+            }
+        }
+        shown.match_indices("://").filter(|(at, _)| holds_secret(&line[*at..])).for_each(|(at, _)| hide_from(at + 3));
+        start += line.len();
+    }
+    let mut is_hidden = vec![false; text.len()];
+    hidden.into_iter().flatten().for_each(|at| is_hidden.get_mut(at).into_iter().for_each(|hide| *hide = true));
+    let mut shown = String::with_capacity(text.len());
+    for (at, c) in text.char_indices() {
+        if is_hidden[at] && !matches!(c, '\r' | '\n') {
+            shown.extend(std::iter::repeat_n('*', c.len_utf8()));
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
 fn render(name: &str, text: &str, diagnostics: &[Diagnostic], severity: Severity) -> anyhow::Result<String> {
+    let text = &without_secrets(text, diagnostics);
     // Each stand-in has as many bytes as what it replaces, so that spans stay true.
     let harmless = |(at, c): (usize, char)| match c {
         '\n' | '\t' => c,

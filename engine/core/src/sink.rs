@@ -54,20 +54,26 @@ pub trait Sink: Send {
     }
 }
 
-/// Counts of what a sink left out or changed, by reason. It keeps 32 reasons, and counts any more as one.
+/// Counts of what a sink left out or changed, by reason.
+///
+/// A reason starts with a verb, as in `dropped values: ...`. Past 16 reasons with one verb, or 64 in all, the rest are
+/// counted together, so that a flood of renamings cannot hide a loss.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Notes(BTreeMap<String, u64>);
 
 impl Notes {
-    const MAX_REASONS: usize = 32;
-
-    /// Counts `count` more. A reason says what befell what, such as `dropped values: the server said ...`.
+    /// Counts `count` more.
     pub fn add(&mut self, reason: &str, count: u64) {
         if let Some(total) = self.0.get_mut(reason) {
             *total = total.saturating_add(count);
         } else if count > 0 {
-            let reason = if self.0.len() < Self::MAX_REASONS { reason } else { "dropped or changed for other reasons" };
-            let total = self.0.entry(reason.into()).or_default();
+            let verb = |reason| str::split(reason, ' ').next().unwrap_or_default();
+            let reason = match self.0.keys().filter(|known| verb(known) == verb(reason)).count() {
+                16.. => format!("{} for other reasons", verb(reason)),
+                _ if self.0.len() >= 64 => "other reasons".into(),
+                _ => reason.into(),
+            };
+            let total = self.0.entry(reason).or_default();
             *total = total.saturating_add(count);
         }
     }
@@ -186,5 +192,21 @@ impl Blueprint {
 impl std::fmt::Debug for Blueprint {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.outline.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn notes_are_bounded_and_keep_their_total_and_room_for_a_loss() {
+        let mut notes = Notes::default();
+        (0..100).for_each(|n| notes.add(&format!("renamed {n}"), 1));
+        notes.add("dropped one", 1);
+        (0..100).for_each(|n| notes.add(&format!("verb{n}"), 1));
+        let counts: BTreeMap<_, _> = notes.iter().collect();
+        assert_eq!((counts["renamed for other reasons"], counts["dropped one"]), (84, 1));
+        assert_eq!((counts.len(), counts.values().sum()), (65, 201));
     }
 }

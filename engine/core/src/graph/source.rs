@@ -153,6 +153,9 @@ fn syntax(text: &str, errors: &[toml::de::Error]) -> Vec<Diagnostic> {
         } else if message == "duplicate key" {
             Problem::new(format!("the name `{word}` is used twice")).help("rename or remove one of them")
         } else if message.starts_with("string values must be quoted") || message.starts_with("invalid float") {
+            let key = text.get(..span.start).unwrap_or_default().trim_end_matches([' ', '\t', '=']);
+            let is_secret = ["password", "token"].iter().any(|name| key.ends_with(name)) || word.contains("://");
+            let word = if is_secret { "..." } else { word };
             Problem::new(format!("invalid TOML: {message}")).help(format!("if it is text, write \"{word}\""))
         } else {
             Problem::new(format!("invalid TOML: {message}"))

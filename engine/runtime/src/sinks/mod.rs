@@ -9,6 +9,7 @@ mod messages;
 pub mod metrics;
 mod nats;
 mod prometheus;
+mod push;
 #[doc(hidden)]
 pub mod secret;
 mod webhook;
@@ -22,8 +23,11 @@ pub use worker::{Event, Worker};
 pub fn registry() -> Registry {
     Registry::without_sinks()
         .sink::<file::FileSink>()
+        .sink::<push::influx::Influx>()
         .sink::<nats::NatsSink>()
+        .sink::<push::opentsdb::OpenTsdb>()
         .sink::<prometheus::PrometheusSink>()
+        .sink::<push::remote_write::RemoteWrite>()
         .sink::<cairn_store::Store>()
         .sink::<webhook::WebhookSink>()
 }

@@ -26,7 +26,6 @@ pub struct Keys {
 }
 
 /// Declares a config struct with the common keys before its own, and a method `http()` that gives them as [`Keys`].
-#[allow(unused_macros)]
 macro_rules! config {
     ($vis:vis struct $name:ident { $($(#[$meta:meta])* $key:ident: $type:ty),* $(,)? }) => {
         #[derive(Clone, serde::Deserialize)]
@@ -175,6 +174,9 @@ pub fn holds_secret(url: &str) -> bool {
     let (place, query) = url.split_once('?').unwrap_or((url, ""));
     let place = place.split_once("://").map_or(place, |(_, rest)| rest);
     let mut names = query.split('&').filter_map(|pair| Some(pair.split_once('=')?.0));
-    place.split('/').next().is_some_and(|authority| authority.contains('@'))
-        || names.any(|name| name == "key" || names_secret(name))
+    // A password may hold a `/` or a `#`, and then what looks like the port is not a number.
+    let authority = place.split('/').next().unwrap_or_default();
+    let odd_port =
+        authority.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err() && !port.ends_with(']'));
+    authority.contains('@') || (odd_port && url.contains('@')) || names.any(|name| name == "key" || names_secret(name))
 }

@@ -9,7 +9,6 @@ use std::io::Read;
 use std::time::Duration;
 
 use base64::Engine;
-#[allow(unused_imports)]
 pub(crate) use keys::config;
 pub use keys::{Keys, holds_secret, names_secret};
 use ureq::Agent;

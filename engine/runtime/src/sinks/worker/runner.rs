@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
-use cairn_core::sink::{Sink, SinkError};
+use cairn_core::sink::{Notes, Sink, SinkError};
+use cairn_proto::text::printable;
 
 use super::{Event, Job, Shared, ledger};
 
@@ -145,8 +146,22 @@ impl Runner<'_> {
 
     fn commit(&self, sink: &mut dyn Sink, checkpoint: &[u8]) -> Result<(), Stop> {
         let notes = self.call(|| sink.commit(checkpoint).map(|()| sink.notes()))?;
-        self.shared.state().notes.merge(notes);
+        self.note(notes);
         Ok(())
+    }
+
+    /// Counts notes, and logs each reason once.
+    fn note(&self, notes: Notes) {
+        if notes == Notes::default() {
+            return;
+        }
+        let before = self.shared.state().notes.clone();
+        let mut after = before.clone();
+        after.merge(notes);
+        for (reason, count) in after.iter().filter(|(reason, _)| before.iter().all(|(known, _)| known != *reason)) {
+            tracing::warn!("the sink `{}` {} ({count} so far)", self.shared.site.name, printable(reason));
+        }
+        self.shared.state().notes = after;
     }
 
     /// Keeps the next sink from repeating what one that has failed got done.
@@ -155,7 +170,8 @@ impl Runner<'_> {
             let mut state = self.shared.state();
             if !state.blueprint.outline.transactional {
                 state.skip(settled);
-                state.notes.merge(notes);
+                drop(state);
+                self.note(notes);
             }
         }
     }

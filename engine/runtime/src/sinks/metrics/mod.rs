@@ -17,6 +17,8 @@ use cairn_proto::{Field, Record, Role, Scalar, Schema, SchemaId, Value};
 pub const PREFIX: &str = "cairn_";
 /// Its reference entry.
 pub const PREFIX_KEY: Key = Key::optional("prefix", "`\"cairn_\"`", "What each metric's name starts with.");
+/// The note for a record that gives no series.
+pub const NO_VALUES: &str = "dropped records: they hold no value to send";
 /// The most schemas and names that a [`Namer`] remembers.
 const MAX_LAYOUTS: usize = 256;
 const MAX_NAMES: usize = 1 << 16;
@@ -90,6 +92,9 @@ impl Layout {
                 value => each(Sample { metric, labels: &labels, value: number(value) }),
             }
         }
+        if self.metrics.iter().all(|metric| record.at(metric.position).is_null()) {
+            notes.add(NO_VALUES, 1);
+        }
         let texts = self.texts.iter().filter(|(position, _)| !record.at(*position).is_null());
         texts.map(|(_, note)| note).chain(&self.renamed).for_each(|note| notes.add(note, 1));
     }
@@ -156,7 +161,7 @@ impl Namer {
                 layout.renamed.extend((name != field.name).then(|| format!("renamed the key {owner} to `{name}`")));
                 layout.keys.push((position, name));
             } else if field.ty.scalar() == Scalar::Str {
-                layout.texts.push((position, format!("left out {owner}: it is text and not a key")));
+                layout.texts.push((position, format!("omitted {owner}: it is text and not a key")));
             } else {
                 let mut name = metric_name(&self.prefix, stream, field);
                 let taken = *self.owners.entry(name.clone()).or_insert_with(|| owner.clone()) != owner;
@@ -177,13 +182,19 @@ impl Namer {
     }
 }
 
-/// Checks `prefix`, and that no two streams want one name, since which of them got it would be left to chance.
-pub fn check(prefix: Option<&str>, setup: &Setup, problems: &mut Problems) {
+/// Checks the key `prefix`.
+pub fn check_prefix(prefix: Option<&str>, problems: &mut Problems) {
     let prefix = prefix.unwrap_or(PREFIX);
-    if !prefix.chars().all(is_word) || prefix.starts_with(|c: char| c.is_ascii_digit()) || prefix.starts_with("__") {
-        let why = "a prefix is made of ASCII letters, digits and `_`, and does not start with a digit or `__`";
+    if !prefix.chars().all(is_word) || prefix.starts_with(|c: char| c.is_ascii_digit() || c == '_') {
+        let why = "a prefix starts with an ASCII letter, and goes on with letters, digits and `_`";
         problems.push(Problem::new(why).under("prefix"));
     }
+}
+
+/// Checks `prefix`, and that no two streams want one name, since which of them got it would be left to chance.
+pub fn check(prefix: Option<&str>, setup: &Setup, problems: &mut Problems) {
+    check_prefix(prefix, problems);
+    let prefix = prefix.unwrap_or(PREFIX);
     let mut streams = HashMap::new();
     for schema in setup.shapes().map(|shape| &shape.schema) {
         for field in schema.fields().iter().filter(|field| field.role != Role::Key && field.ty.scalar() != Scalar::Str)
@@ -295,3 +306,6 @@ pub fn rewritten(text: &str, most: usize, allowed: impl Fn(char) -> bool) -> Opt
     let plain: String = text.chars().map(|c| if allowed(c) { c } else { '_' }).collect();
     Some(format!("{}_{}", &plain[..plain.floor_char_boundary(most.saturating_sub(9))], hash(text)))
 }
+
+#[cfg(test)]
+mod tests;
