@@ -6,12 +6,15 @@ mod credential;
 mod daemons;
 mod deploy;
 mod diagnostics;
+mod export;
 mod hosts;
 mod logs;
 mod progress;
 mod query;
+mod range;
 mod reference;
 mod remote;
+mod replay;
 mod sample;
 mod spy;
 mod status;
@@ -79,6 +82,8 @@ enum Command {
     Status(status::Args),
     Log(status::Log),
     Query(query::Args),
+    Export(export::Args),
+    Replay(replay::Args),
     Backup(backup::Args),
     Sample(sample::Args),
     Reference(reference::Args),
@@ -113,6 +118,8 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Status(args) => args.run(&global),
         Command::Log(args) => args.run(&global),
         Command::Query(args) => args.run(&global),
+        Command::Export(args) => args.run(&global),
+        Command::Replay(args) => args.run(&global, &registry),
         Command::Backup(args) => args.run(&global),
         Command::Init(args) => args.run(&global),
         Command::Credential(args) => args.run(&global),

@@ -46,7 +46,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
         let tap = self.on.into_iter().fold(Tap::new(self.stream), Tap::on);
-        let (client, interrupted) = (self.remote.connect(global)?, interruption()?);
+        let (client, interrupted) = (self.remote.connect(global)?, interruption(|| ())?);
         let mut subscription = client.subscribe(self.condition.into_iter().fold(tap, Tap::filter))?;
         let began = Instant::now();
         if !subscription.unreachable().is_empty() {
@@ -74,8 +74,8 @@ impl Args {
     }
 }
 
-/// Set at Ctrl-C or SIGTERM, so that the hosts can be told to stop sending. A tap that is stuck in a write just exits.
-fn interruption() -> anyhow::Result<Arc<AtomicBool>> {
+/// Set at Ctrl-C or SIGTERM, so that the hosts can be told to stop sending. A command that is stuck just exits.
+pub fn interruption(before_exit: fn()) -> anyhow::Result<Arc<AtomicBool>> {
     let (flag, runtime) =
         (Arc::new(AtomicBool::new(false)), tokio::runtime::Builder::new_current_thread().enable_all().build()?);
     let interrupted = flag.clone();
@@ -85,6 +85,7 @@ fn interruption() -> anyhow::Result<Arc<AtomicBool>> {
         runtime.block_on(async { tokio::select!(_ = interrupt.recv() => {}, _ = terminate.recv() => {}) });
         flag.store(true, Ordering::Relaxed);
         std::thread::sleep(LAST_WRITE);
+        before_exit();
         std::process::exit(1);
     });
     Ok(interrupted)

@@ -1,5 +1,6 @@
 //! Graph files: reading, checking, placing, drawing and comparing them.
 
+mod bench;
 mod cases;
 mod check;
 mod diagnostic;
@@ -12,6 +13,7 @@ mod model;
 pub(crate) mod routes;
 mod source;
 
+pub use bench::Bench;
 pub use cases::{Case, Mismatch, Outcome};
 pub use check::{BRIDGE, MAX_GRAPH_BYTES};
 pub use diagnostic::Diagnostic;
