@@ -170,3 +170,10 @@ fn no_jumble_of_likely_pieces_panics_or_hangs() {
     }
     assert!(records > 0);
 }
+
+#[test]
+fn a_heading_may_have_a_line_break_and_a_title_a_stray_quote() {
+    let wrapped = read(CLEAN.replace("disk", "\"disk,\n\"\"name\"\"\""), "");
+    assert_eq!(wrapped.json(), RECORDS.map(|record| record.replace("disk", r#"disk,\n\"name\""#)));
+    assert_eq!(read(format!("Disks of 3.5\"\n{CLEAN}and 2.5\"\n"), "").json(), RECORDS);
+}

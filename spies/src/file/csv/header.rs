@@ -1,6 +1,6 @@
 //! Finds the delimiter and the header among the first lines of a CSV file.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use super::cells::{Cell, split};
 use crate::file::config::Options;
@@ -41,6 +41,22 @@ fn texts<'a>(cells: &'a [Cell<'_>]) -> impl Iterator<Item = &'a str> + Clone {
 pub(super) fn starts_table(cells: &[Cell<'_>], options: &Options) -> bool {
     let is_value = |cell: &Cell<'_>| !cell.quoted && has_values(std::slice::from_ref(cell), options);
     options.time.position(texts(cells)).is_some() && !cells.iter().any(is_value)
+}
+
+/// Makes one line of a header at the top whose names have line breaks in them, if it names the time column.
+pub(super) fn rejoin(queue: &mut VecDeque<Line>, most: usize, options: &Options) {
+    let mut quotes = 0;
+    let closes = |line: &Line| {
+        quotes += line.text.matches('"').count();
+        quotes.is_multiple_of(2)
+    };
+    let Some(last @ 1..) = queue.iter().take(most).position(closes) else { return };
+    let joined: String = queue.range(..=last).map(|line| &*line.text).collect();
+    let mut delimiters = DELIMITERS.into_iter().chain(options.config.delimiter.map(|c| c as u8));
+    if delimiters.any(|delimiter| split(&joined, delimiter).is_ok_and(|cells| starts_table(&cells, options))) {
+        queue.drain(1..=last);
+        queue[0].text = joined;
+    }
 }
 
 /// The usual number of cells in the rows, and how many rows have it.

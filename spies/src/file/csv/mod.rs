@@ -68,6 +68,7 @@ impl Csv {
         if self.queue.iter().all(is_filler) {
             self.queue.clear();
         }
+        header::rejoin(&mut self.queue, SURVEYED_LINES, options);
         let mut lines: Vec<&Line> = self.queue.iter().filter(|line| !is_filler(line)).take(SURVEYED_LINES).collect();
         let declared = lines.first().and_then(|line| header::declared(&line.text));
         lines.drain(..usize::from(declared.is_some()));
