@@ -15,6 +15,8 @@
 
 mod cli;
 mod live;
+mod plot;
+mod series;
 mod show;
 
 pub use cairn_core::Registry;

@@ -9,6 +9,7 @@ mod diagnostics;
 mod export;
 mod hosts;
 mod logs;
+mod plot;
 mod progress;
 mod query;
 mod range;
@@ -30,6 +31,8 @@ use std::process::ExitCode;
 use cairn_core::Registry;
 use clap::Parser;
 use tracing::level_filters::LevelFilter;
+
+pub(crate) use self::remote::find_table;
 
 /// A stream-processing monitor for HPC and GPU clusters.
 #[derive(Parser)]
@@ -84,6 +87,7 @@ enum Command {
     Query(query::Args),
     Export(export::Args),
     Replay(replay::Args),
+    Plot(plot::Args),
     Backup(backup::Args),
     Sample(sample::Args),
     Reference(reference::Args),
@@ -120,6 +124,7 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Query(args) => args.run(&global),
         Command::Export(args) => args.run(&global),
         Command::Replay(args) => args.run(&global, &registry),
+        Command::Plot(args) => args.run(&global),
         Command::Backup(args) => args.run(&global),
         Command::Init(args) => args.run(&global),
         Command::Credential(args) => args.run(&global),

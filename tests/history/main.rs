@@ -6,3 +6,4 @@ mod export;
 mod harness;
 mod replay;
 mod storing;
+mod plots;
