@@ -89,6 +89,12 @@ struct Server {
     /// A PEM file of the only authorities to trust for the server [default: the system's]
     #[arg(long, value_name = "FILE", requires = "prometheus")]
     ca_file: Option<PathBuf>,
+    /// A PEM file of the certificate chain to show the server
+    #[arg(long, value_name = "FILE", requires_all = ["prometheus", "key_file"])]
+    cert_file: Option<PathBuf>,
+    /// A PEM file of that certificate's key
+    #[arg(long, value_name = "FILE", requires = "cert_file")]
+    key_file: Option<PathBuf>,
     /// The tenant to read
     #[arg(long, value_name = "NAME", requires = "prometheus")]
     tenant: Option<String>,
@@ -125,7 +131,7 @@ impl Server {
              --password-file or --token-file"
         );
         let keys = http::Keys {
-            ca_file: self.ca_file,
+            ca_file: self.ca_file, cert_file: self.cert_file, key_file: self.key_file,
             user: self.user,
             password: self.password_file.map(Secret::File),
             token: self.token_file.map(Secret::File),

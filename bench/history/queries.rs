@@ -21,7 +21,11 @@ const FIELD: usize = 7;
 /// Synthetic counters. As in `/proc`, over half never change.
 fn value(host: usize, field: usize, second: u64) -> u64 {
     let noise = (second * 1009 + (host * FIELDS + field) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    if field % 5 < 2 || field == FIELD { second * 1000 + ((noise ^ noise >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 60) } else { field as u64 }
+    if field % 5 < 2 || field == FIELD {
+        second * 1000 + ((noise ^ noise >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 60)
+    } else {
+        field as u64
+    }
 }
 
 fn name(host: usize) -> String {
@@ -63,7 +67,9 @@ fn fill_table(path: &Path, schema: &Schema, hosts: usize) -> Result<()> {
         let batch = batch(schema, host, from);
         insert.raw_bind_parameter(2, name(host))?;
         for row in 0..batch.len() {
-            for (at, column) in std::iter::once((1, column::TIME)).chain((0..FIELDS).map(|field| (3 + field, column::field(field)))) {
+            for (at, column) in
+                std::iter::once((1, column::TIME)).chain((0..FIELDS).map(|field| (3 + field, column::field(field))))
+            {
                 insert.raw_bind_parameter(at, batch.column(column).slots[row].cast_signed())?;
             }
             insert.raw_execute()?;
@@ -96,7 +102,8 @@ pub fn run(dir: &Path, hosts: usize, rounds: usize) -> Result<()> {
     fill_table(&plain, &schema, hosts)?;
 
     // The plus sign hides the condition from the table, so that every block or row is read.
-    let [one, all] = ["host", "+host"].map(|host| format!("SELECT time, v{FIELD} FROM node WHERE {host} = '{}'", name(HOST)));
+    let [one, all] =
+        ["host", "+host"].map(|host| format!("SELECT time, v{FIELD} FROM node WHERE {host} = '{}'", name(HOST)));
     type Ask = fn(&Path, &str) -> Result<u64>;
     let sides: [(&str, usize, Ask, &Path, &str, usize); 5] = [
         ("Cairn, one host", hosts, ask_store, &small, &one, 20),
@@ -105,7 +112,8 @@ pub fn run(dir: &Path, hosts: usize, rounds: usize) -> Result<()> {
         ("Plain SQLite, one host", hosts, ask_table, &plain, &one, 20),
         ("Plain SQLite, full scan", hosts, ask_table, &plain, &all, 1),
     ];
-    let (expected, mut times) = ((0..HOUR).map(|second| value(HOST, FIELD, second)).sum::<u64>(), [const { Vec::new() }; 5]);
+    let (expected, mut times) =
+        ((0..HOUR).map(|second| value(HOST, FIELD, second)).sum::<u64>(), [const { Vec::new() }; 5]);
     for _ in 0..rounds {
         for (&(side, _, ask, path, sql, repeats), times) in sides.iter().zip(&mut times) {
             for _ in 0..repeats {
@@ -121,12 +129,14 @@ pub fn run(dir: &Path, hosts: usize, rounds: usize) -> Result<()> {
     let mut medians = Vec::new();
     for ((side, hosts, _, path, ..), mut times) in sides.into_iter().zip(times) {
         times.sort();
-        let megabytes = std::fs::metadata(if path.is_dir() { path.join("history.db") } else { path.into() })?.len() as f64 / 1e6;
+        let megabytes =
+            std::fs::metadata(if path.is_dir() { path.join("history.db") } else { path.into() })?.len() as f64 / 1e6;
         let [fastest, median, slowest] = [0, times.len() / 2, times.len() - 1].map(|at| times[at].as_secs_f64() * 1e3);
         println!("| {side} | {hosts} | {megabytes:.0} | {median:.1} | {fastest:.1} to {slowest:.1} |");
         medians.push(median);
     }
-    let (gain, growth, verdict) = (medians[2] / medians[0], medians[1] / medians[0], |met| if met { "met" } else { "missed" });
+    let (gain, growth, verdict) =
+        (medians[2] / medians[0], medians[1] / medians[0], |met| if met { "met" } else { "missed" });
     println!("\n| Ratio of medians | | Target |\n|---|--:|---|");
     println!("| Full scan to one host | {gain:.0} | at least 100: {} |", verdict(gain >= 100.0));
     println!("| Ten times the hosts to one time | {growth:.2} | at most 1.5: {} |", verdict(growth <= 1.5));

@@ -32,7 +32,7 @@ fn a_graph_that_is_wrong_or_refused_changes_nothing_on_any_node() {
     let result: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(json!([output.status.code(), result["outcome"], result["errors"][0]["line"]]), json!([1, "invalid", 2]));
 
-    assert_eq!(cluster.json(&["graph"]), json!({ "graph": 1, "text": good }));
+    assert_eq!(cluster.json(&["graph"]), json!({ "graph": 1, "text": good, "canary": null }));
     for host in ["cn1", "cn2"] {
         cluster.goes_on(host);
         assert_eq!(runs(&cluster.counted(host)).len(), 1);

@@ -104,7 +104,7 @@ fn the_ranger_keeps_its_graph_commands_and_log_and_no_record_goes_missing() {
     let mut file = fs::File::options().append(true).open(cluster.dir().join("ranger/log.jsonl")).unwrap();
     file.write_all(b"{\"detail\":\"d\xc3").unwrap();
     let mut ranger = cluster.ranger(&[]);
-    assert_eq!(cluster.json(&["graph"]), json!({ "graph": 2, "text": counting(STEADY) }));
+    assert_eq!(cluster.json(&["graph"]), json!({ "graph": 2, "text": counting(STEADY), "canary": null }));
     assert_eq!(cluster.json(&["log"]), log);
     cluster.goes_on("cn1");
     assert_eq!(runs(&cluster.counted("cn1")).len(), 1);

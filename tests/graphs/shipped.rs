@@ -36,9 +36,8 @@ fn every_shipped_graph_passes_its_check_and_its_cases() {
 
 #[test]
 fn every_graph_in_the_manual_passes_its_check_and_its_cases() {
-    for (page, has_cases) in
-        [("graphs", true), ("stones", true), ("files", false), ("zooms", false), ("history", false)]
-    {
+    for page in ["graphs", "stones", "files", "zooms", "history", "export", "sinks", "feeds"] {
+        let has_cases = ["graphs", "stones"].contains(&page);
         let page = fs::read_to_string(path(&format!("docs/{page}.md"))).unwrap();
         let blocks = page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
         let cases: Vec<usize> = blocks.map(|block| verify(block, block)).collect();

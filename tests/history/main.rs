@@ -4,6 +4,6 @@ mod export;
 #[allow(dead_code)]
 #[path = "../cluster/harness.rs"]
 mod harness;
+mod plots;
 mod replay;
 mod storing;
-mod plots;

@@ -5,6 +5,7 @@ mod feeds;
 #[allow(dead_code)]
 #[path = "../cluster/harness.rs"]
 mod harness;
+mod reading;
 mod receivers;
 mod replies;
 mod rig;

@@ -81,7 +81,7 @@ fn login(rig: &Rig, port: u16) -> Keys {
 }
 
 /// A Prometheus that wants a client's certificate and a password, with a reader's keys and a sink's.
-fn prometheus(rig: &Rig) -> Option<(Process, Keys, String)> {
+pub fn prometheus(rig: &Rig) -> Option<(Process, Keys, String)> {
     let (program, port) = (program("prometheus")?, free_port());
     let reader = login(rig, port);
     rig.cluster.write("empty.yml", "{}");

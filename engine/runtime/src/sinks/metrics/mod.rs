@@ -214,7 +214,9 @@ pub fn metric_name(prefix: &str, stream: &str, field: &Field) -> String {
 }
 
 fn stem(prefix: &str, stream: &str, field: &Field) -> String {
-    let name = format!("{prefix}{}_{}", snake(stream), snake(&field.name));
+    // `promtool` takes the `sec` in this one of the kernel's names for a unit, and would refuse a page that has it.
+    let field = if field.name == "nr_sec_page_table_pages" { "nr_secondary_page_table_pages" } else { &field.name };
+    let name = format!("{prefix}{}_{}", snake(stream), snake(field));
     if name.starts_with(|c: char| c.is_ascii_digit()) { format!("_{name}") } else { name }
 }
 

@@ -14,7 +14,7 @@ use cairn_core::stones::Setup;
 use cairn_proto::kind::{About, Key, Problem, Problems};
 use cairn_proto::text::printable;
 use cairn_proto::units::Span;
-use cairn_proto::{Batch, Schema};
+use cairn_proto::Batch;
 use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
@@ -90,14 +90,6 @@ fn acceptor(cert_file: &Path, key_file: &Path) -> Result<TlsAcceptor, String> {
     Ok(Arc::new(config).into())
 }
 
-/// `promtool` takes the `sec` in one of the kernel's names for a unit, and would refuse the page.
-fn spelled_out(schema: &Schema) -> Schema {
-    let Some(position) = schema.position("nr_sec_page_table_pages") else { return schema.clone() };
-    let mut fields = schema.fields().to_vec();
-    fields[position].name = "nr_secondary_page_table_pages".into();
-    Schema::new(schema.name(), fields).unwrap_or_else(|_| schema.clone())
-}
-
 pub(super) struct PrometheusSink {
     namer: Namer,
     table: Arc<Mutex<Table>>,
@@ -169,7 +161,7 @@ impl SinkKind for PrometheusSink {
 
 impl Sink for PrometheusSink {
     fn write(&mut self, batch: &Batch) -> Result<(), SinkError> {
-        let layout = self.namer.layout(&spelled_out(batch.schema()));
+        let layout = self.namer.layout(batch.schema());
         let (mut table, now) = (self.table.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
         batch.records().for_each(|record| table.insert(&layout, record, now, &mut self.notes));
         Ok(())
