@@ -131,7 +131,9 @@ impl Server {
              --password-file or --token-file"
         );
         let keys = http::Keys {
-            ca_file: self.ca_file, cert_file: self.cert_file, key_file: self.key_file,
+            ca_file: self.ca_file,
+            cert_file: self.cert_file,
+            key_file: self.key_file,
             user: self.user,
             password: self.password_file.map(Secret::File),
             token: self.token_file.map(Secret::File),

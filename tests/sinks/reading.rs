@@ -30,7 +30,8 @@ fn same_charts(rig: &Rig, sink: &str, server: &[&str]) {
     }
     let [from, to] = [0, 60].map(|seconds| (rig.start / 1000 + seconds).to_string());
     let chart = |args: &[&str], source: &[&str]| {
-        let output = rig.cluster.run(&[&["plot", "job", "--json", "--from", &from, "--to", &to], args, source].concat());
+        let output =
+            rig.cluster.run(&[&["plot", "job", "--json", "--from", &from, "--to", &to], args, source].concat());
         serde_json::from_slice::<Value>(&output.stdout).map_or(json!([]), |mut chart| chart["series"].take())
     };
     let count = |series: &Value| series.as_array().unwrap().len();

@@ -18,7 +18,8 @@ fn a_name_gains_a_base_unit_and_total_and_nothing_that_would_need_scaling() {
         (Field::counter("total").unit("ms"), "cairn_s_total"),
         (gauge("rx").unit("bytes/s"), "cairn_s_rx_bytes_per_second"),
         (gauge("total").unit("bytes"), "cairn_s_total_bytes"),
-        (gauge("MemFree"), "cairn_s_mem_free"),(gauge("nr_sec_page_table_pages"), "cairn_s_nr_secondary_page_table_pages"),
+        (gauge("MemFree"), "cairn_s_mem_free"),
+        (gauge("nr_sec_page_table_pages"), "cairn_s_nr_secondary_page_table_pages"),
         (gauge("Active(anon)"), "cairn_s_active_anon"),
     ] {
         assert_eq!(metric_name(PREFIX, "s", &field), name);
