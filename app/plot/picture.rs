@@ -72,7 +72,9 @@ pub fn picture(chart: &Chart, style: Style, format: Format, width: u32, height: 
     let tall = each - HEAD - FOOT;
     ensure!(tall >= 2.0 * ROW, "{height} pixels are too few for {} panels; raise --height", panels.len());
 
-    let axis = |panel: &Panel<'_>| Axis::new(panel.bounds(style), panel.unit, (tall / 45.0).clamp(2.0, 8.0) as usize);
+    // An axis ends on a tick, so with few ticks much of a colour scale would go unused.
+    let pitch = if style == Style::Lines { 45.0 } else { 24.0 };
+    let axis = |panel: &Panel<'_>| Axis::new(panel.bounds(style), panel.unit, (tall / pitch).clamp(2.0, 8.0) as usize);
     let axes: Vec<Axis> = panels.iter().map(axis).collect();
     let values = canvas.widest(axes.iter().flat_map(|axis| &axis.ticks).map(|tick| &tick.1));
     let legends: Vec<_> = panels.iter().map(Panel::legend).collect();

@@ -226,7 +226,10 @@ fn every_shipped_graph_runs_here() {
         let home = Home::new();
         (Process::start(&mut home.cairn(&["run", path.to_str().unwrap(), "--name", "here"])), home, path)
     };
-    let started: Vec<_> = files.filter(|path| path.extension().is_some_and(|it| it == "toml")).map(start).collect();
+    // The scale-out graph needs a server, so the sinks' tests run it.
+    let is_local =
+        |path: &PathBuf| path.extension().is_some_and(|it| it == "toml") && !path.ends_with("scale-out.toml");
+    let started: Vec<_> = files.filter(is_local).map(start).collect();
     assert!(started.len() >= 3);
     for (mut run, home, path) in started {
         until("every spy has been read twice, or is slow", || {

@@ -38,9 +38,11 @@ fn every_shipped_graph_passes_its_check_and_its_cases() {
 fn every_graph_in_the_manual_passes_its_check_and_its_cases() {
     for page in ["graphs", "stones", "files", "zooms", "history", "export", "sinks", "feeds"] {
         let has_cases = ["graphs", "stones"].contains(&page);
+        // That page shows only the sinks.
+        let inputs = if page == "feeds" { "[spies.up]\nkind = 'load'\n[spies.alerts]\nkind = 'load'\n" } else { "" };
         let page = fs::read_to_string(path(&format!("docs/{page}.md"))).unwrap();
         let blocks = page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-        let cases: Vec<usize> = blocks.map(|block| verify(block, block)).collect();
+        let cases: Vec<usize> = blocks.map(|block| verify(&format!("{block}{inputs}"), block)).collect();
         assert!(!cases.is_empty() && (cases.iter().sum::<usize>() > 0) == has_cases);
     }
 }

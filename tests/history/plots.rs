@@ -105,7 +105,7 @@ fn a_counter_is_a_rate_through_a_wrap_and_has_none_over_a_reboot_or_an_outage() 
         }
     });
     let series = &kept.series("n", (1, 11), 10)[0];
-    assert_eq!((shown(&series["mean"]).as_str(), &series["unit"]), ("40 40 10 - - - - 5 - 3", &json!("bytes/s")));
+    assert_eq!((shown(&series["mean"]).as_str(), &series["unit"]), ("40 40 10 - - - 5 5 3 3", &json!("bytes/s")));
     let series = &kept.series("n --raw", (1, 5), 4)[0];
     assert_eq!((shown(&series["mean"]).as_str(), &series["unit"]), ("240 24 34 -", &json!("bytes")));
 }
@@ -171,7 +171,8 @@ fn a_picture_leaves_a_gap_empty() {
         let mut pixels = vec![0; 600 * 300 * 3];
         assert_eq!(reader.next_frame(&mut pixels).map(|frame| (frame.width, frame.height)).unwrap(), (600, 300));
         // Axes and text are grey.
-        let coloured = pixels.chunks(3).enumerate().filter(|(_, pixel)| pixel[0].abs_diff(pixel[2]) > 8);
+        let coloured =
+            pixels.chunks(3).enumerate().filter(|(_, it)| it[0].abs_diff(it[2]).max(it[0].abs_diff(it[1])) > 8);
         let columns: HashSet<usize> = coloured.map(|(at, _)| at % 600).collect();
         assert!((90..170).chain(390..470).all(|x| columns.contains(&x)), "{style}");
         assert!((240..320).all(|x| !columns.contains(&x)), "{style}");

@@ -181,7 +181,7 @@ fn influxdb_holds_the_same_values_and_each_point_that_it_refuses_is_counted() {
     let query = |query: &str| {
         let reply = reader.post("/query", &[("q", query), ("db", "a site"), ("epoch", "ms")], &[], &[]).unwrap();
         assert_eq!(reply.status, 200, "{}", reply.reason);
-        serde_json::from_slice::<Value>(&reply.body).unwrap()["results"][0]["series"][0]["values"].take()
+        serde_json::from_slice::<Value>(&reply.body).unwrap()["results"][0]["series"][0]["values"].clone()
     };
     query(&format!("CREATE USER cairn WITH PASSWORD '{PASSWORD}' WITH ALL PRIVILEGES"));
 

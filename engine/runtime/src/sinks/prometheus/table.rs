@@ -157,7 +157,8 @@ mod tests {
     #[test]
     fn the_newest_record_wins_and_a_null_ends_its_series() {
         let records = [(0, 5, "a", Some(1)), (0, 4, "a", Some(2)), (0, 1, "b", Some(3)), (0, 2, "b", None)];
-        assert_eq!(shown(&records, 0), (vec!["s_v{host=a} 1".into()], 0));
+        // The record with no value is counted.
+        assert_eq!(shown(&records, 0), (vec!["s_v{host=a} 1".into()], 1));
     }
 
     #[test]
