@@ -87,7 +87,7 @@ enum Command {
     Query(query::Args),
     Export(export::Args),
     Replay(replay::Args),
-    Plot(plot::Args),
+    Plot(Box<plot::Args>),
     Backup(backup::Args),
     Sample(sample::Args),
     Reference(reference::Args),

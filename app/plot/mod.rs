@@ -112,6 +112,9 @@ fn panels(chart: &Chart, style: Style) -> Vec<Panel<'_>> {
     panels
 }
 
+/// A label, and a value for each step.
+type Row<'a> = (&'a str, Vec<Option<f64>>);
+
 impl Panel<'_> {
     /// The least and greatest value that it draws.
     fn bounds(&self, style: Style) -> (f64, f64) {
@@ -132,7 +135,7 @@ impl Panel<'_> {
     }
 
     /// At most `most` rows, each with its first line's label. Lines that must share a row give it their highest value.
-    fn rows(&self, most: usize, style: Style) -> (Vec<(&str, Vec<Option<f64>>)>, usize) {
+    fn rows(&self, most: usize, style: Style) -> (Vec<Row<'_>>, usize) {
         let each = self.lines.len().div_ceil(most.max(1));
         let rows = self.lines.chunks(each).map(|lines| {
             let at =
