@@ -12,6 +12,7 @@ use cairn_runtime::permit::Permit;
 use cairn_runtime::transport::{DEFAULT_PORT, parse_listen};
 
 use super::remote::address;
+use super::scheduling::Scheduling;
 use super::{Global, diagnostics, logs};
 use crate::live;
 
@@ -39,6 +40,8 @@ pub struct Ranger {
     listen: SocketAddr,
     #[command(flatten)]
     permit: Permissions,
+    #[command(flatten)]
+    scheduling: Scheduling,
 }
 
 /// Run the daemon that every node has
@@ -59,6 +62,8 @@ pub struct Patrol {
     advertise: Option<String>,
     #[command(flatten)]
     permit: Permissions,
+    #[command(flatten)]
+    scheduling: Scheduling,
 }
 
 #[derive(clap::Args)]
@@ -116,6 +121,7 @@ impl Run {
 
 impl Ranger {
     pub fn run(self, global: &Global, registry: Registry) -> anyhow::Result<ExitCode> {
+        self.scheduling.apply()?;
         let options = RangerOptions { dir: global.dir()?, listen: self.listen, permit: self.permit.into() };
         daemon::ranger(options, registry)?;
         Ok(ExitCode::SUCCESS)
@@ -124,6 +130,7 @@ impl Ranger {
 
 impl Patrol {
     pub fn run(self, global: &Global, registry: Registry) -> anyhow::Result<ExitCode> {
+        self.scheduling.apply()?;
         let options = PatrolOptions {
             dir: global.dir()?,
             name: self.name.unwrap_or_else(daemon::host_name),

@@ -8,6 +8,7 @@ mod deploy;
 mod diagnostics;
 mod export;
 mod hosts;
+mod load;
 mod logs;
 mod plot;
 mod progress;
@@ -17,6 +18,7 @@ mod reference;
 mod remote;
 mod replay;
 mod sample;
+mod scheduling;
 mod spy;
 mod status;
 mod table;
@@ -90,26 +92,29 @@ enum Command {
     Plot(Box<plot::Args>),
     Backup(backup::Args),
     Sample(sample::Args),
+    Load(load::Args),
     Reference(reference::Args),
 }
 
 /// Logs go to standard error. `CAIRN_LOG` is `off`, `error`, `warn`, `info` or `debug`.
-fn start_logging() {
+fn start_logging(usual: LevelFilter) {
     let level = std::env::var("CAIRN_LOG").ok().filter(|level| !level.is_empty()).and_then(|level| level.parse().ok());
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let logger = tracing_subscriber::fmt().with_writer(|| logs::Writer).with_target(false).with_ansi(colour);
     // A user's own binary may have a logger already.
-    _ = logger.with_max_level(level.unwrap_or(LevelFilter::INFO)).log_internal_errors(false).try_init();
+    _ = logger.with_max_level(level.unwrap_or(usual)).log_internal_errors(false).try_init();
 }
 
 /// Runs Cairn's command line with the kinds in `registry`.
 pub fn main(registry: Registry) -> ExitCode {
     let Cli { global, command } = Cli::parse();
-    start_logging();
+    // Thousands of simulated patrols would each say the same.
+    start_logging(if matches!(command, Command::Load(_)) { LevelFilter::ERROR } else { LevelFilter::INFO });
     let result = match command {
         Command::Run(args) => args.run(&global, registry),
         Command::Ranger(args) => args.run(&global, registry),
         Command::Patrol(args) => args.run(&global, registry),
+        Command::Load(args) => args.run(&global, registry),
         Command::Plan(args) => args.run(&global),
         Command::Deploy(args) => args.run(&global),
         Command::Rollback(args) => args.run(&global),

@@ -1,4 +1,4 @@
-//! A sink that counts and checksums the records of a `sequence` spy, and prints the line that `bench/lib.sh` reads.
+//! A sink that counts and checksums the records of a `sequence` spy, and prints the line that `bench/lib/records.sh` reads.
 
 use std::io::Write;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -18,11 +18,15 @@ pub struct Counting {
     checksum: u64,
     /// When the first record was made, since 1970.
     began: Option<Duration>,
+    /// If they are wanted: the nanoseconds that each record took to come.
+    latencies: Option<Vec<u64>>,
 }
 
 #[derive(Deserialize)]
 pub struct Config {
     count: u64,
+    #[serde(default)]
+    latency: bool,
 }
 
 impl SinkKind for Counting {
@@ -30,11 +34,18 @@ impl SinkKind for Counting {
     const ABOUT: About = About {
         name: "counting",
         text: "Prints the records, those out of place, their checksum, and the seconds since the first was made.",
-        keys: &[Key::required("count", "The number of records to print after. It prints again if more arrive.")],
+        keys: &[
+            Key::required("count", "The number of records to print after. It prints again if more arrive."),
+            Key::optional(
+                "latency",
+                "`false`",
+                "Print the median and 99th percentile of latency in place of the seconds.",
+            ),
+        ],
     };
 
     fn build(config: &Config, _: &Site) -> Result<Box<dyn Sink>, SinkError> {
-        Ok(Box::new(Counting { count: config.count, ..Counting::default() }))
+        Ok(Box::new(Counting { count: config.count, latencies: config.latency.then(Vec::new), ..Counting::default() }))
     }
 }
 
@@ -42,6 +53,10 @@ impl Sink for Counting {
     fn write(&mut self, batch: &Batch) -> Result<(), SinkError> {
         let Some(&time) = batch.column(column::TIME).slots.first() else { return Ok(()) };
         let began = *self.began.get_or_insert(Duration::from_nanos(time));
+        if let Some(latencies) = &mut self.latencies {
+            let now = cairn_runtime::clock::now().mono.0;
+            latencies.extend(batch.column(column::CLOCK).slots.iter().map(|made| now - made));
+        }
         let numbers = batch.column(column::field(0)).slots;
         self.misplaced += numbers.iter().zip(self.records..).filter(|&(&seq, place)| seq != place).count() as u64;
         for (at, weight) in (column::field(0)..batch.columns()).zip((1..).step_by(2)) {
@@ -50,8 +65,14 @@ impl Sink for Counting {
         }
         self.records += batch.len() as u64;
         if self.records >= self.count {
-            let seconds = SystemTime::now().duration_since(UNIX_EPOCH + began)?.as_secs_f64();
-            writeln!(std::io::stdout(), "{} {} {:016x} {seconds:.6}", self.records, self.misplaced, self.checksum)?;
+            let timed = match &mut self.latencies {
+                Some(all) => {
+                    all.sort_unstable();
+                    format!("{} {}", all[all.len() / 2], all[all.len() * 99 / 100])
+                }
+                None => format!("{:.6}", SystemTime::now().duration_since(UNIX_EPOCH + began)?.as_secs_f64()),
+            };
+            writeln!(std::io::stdout(), "{} {} {:016x} {timed}", self.records, self.misplaced, self.checksum)?;
         }
         Ok(())
     }

@@ -4,8 +4,10 @@
  *   peer receive COUNT ROWS            the end of a bridge; writes its contact to standard error
  *   peer send COUNT ROWS CONTACT       the start of one; runs until it is killed
  *
+ * With -paced after `send` and `receive`, a record leaves each millisecond, and the end prints their latency.
+ *
  * With ROWS = 1 a record is an event, which is what EVPath's stones work on. With more, this program packs that many
- * into an array in each event, and loops over it in its handlers. The terminal prints the line that bench/lib.sh reads.
+ * into an array in each event, and loops over it in its handlers. The terminal prints the line that lib/records.sh reads.
  */
 #include <inttypes.h>
 #include <net/if.h>
@@ -23,6 +25,8 @@ struct pack {
 };
 
 static uint64_t count, rows;
+/* Each record's latency, if they are paced. */
+static uint64_t *latencies;
 static FMFormat formats[3];
 
 static _Noreturn void fail(const char *why) {
@@ -68,13 +72,24 @@ static void describe(void) {
     formats[rows > 1] = (FMFormat){"record", record, sizeof(struct record), NULL};
 }
 
+static int compare(const void *a, const void *b) {
+    return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
 static void take(const struct record *record) {
     static uint64_t records, misplaced, sum, began;
     if (records == 0) began = record->time;
+    if (latencies && records < count) latencies[records] = now() - record->time;
     misplaced += record->seq != records;
     sum += checksum(record);
     if (++records >= count) {
-        printf("%" PRIu64 " %" PRIu64 " %016" PRIx64 " %.6f\n", records, misplaced, sum, (now() - began) / 1e9);
+        printf("%" PRIu64 " %" PRIu64 " %016" PRIx64 " ", records, misplaced, sum);
+        if (latencies) {
+            qsort(latencies, count, sizeof *latencies, compare);
+            printf("%" PRIu64 " %" PRIu64 "\n", latencies[count / 2], latencies[count * 99 / 100]);
+        } else {
+            printf("%.6f\n", (now() - began) / 1e9);
+        }
         fflush(stdout);
     }
 }
@@ -124,6 +139,10 @@ static void submit(CManager manager, EVstone stone, bool random) {
     /* Only the first record's time is used, so EVPath is spared reading the clock again. */
     pack->rows[0].time = now();
     for (uint64_t seq = 0; seq < count; seq += rows) {
+        if (latencies) {
+            nanosleep(&(struct timespec){0, 1000000 - now() % 1000000}, NULL);
+            pack->rows[0].time = now();
+        }
         for (uint64_t row = 0; row < rows; row++) generate(&values, seq + row, &pack->rows[row]);
         EVsubmit(source, rows == 1 ? (void *)pack->rows : pack, NULL);
     }
@@ -134,6 +153,11 @@ int main(int argc, char **argv) {
     count = strtoull(argv[2], NULL, 10);
     rows = strtoull(argv[3], NULL, 10);
     if (rows < 1 || rows > 65536 || count % rows) fail("ROWS must be from 1 to 65536, and divide COUNT");
+    char *paced = strstr(argv[1], "-paced");
+    if (paced) {
+        *paced = 0;
+        if (!(latencies = calloc(count, sizeof *latencies))) fail("out of memory");
+    }
     describe();
     CManager manager = start_in_isolation();
     if (!strcmp(argv[1], "pipeline")) {

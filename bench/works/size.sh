@@ -2,19 +2,18 @@
 # The disk that a real trace of /proc takes, in a store and in VictoriaMetrics. Recording it takes half an hour, unless
 # TRACE names the --dir of an earlier `cairn run graphs/trace.toml`.
 # shellcheck source-path=SCRIPTDIR/..
-source lib.sh
+source lib/figures.sh
 
 mkdir "$dir"
 if [[ -z ${TRACE-} ]]; then
     TRACE=$scratch/trace
-    "$CAIRN" run graphs/trace.toml --for "$((SCALE > 1 ? 1800 : 3))s" --dir "$TRACE" 2>"$dir/run.log" || fail "cairn run failed"
+    cairn run graphs/trace.toml --for "$(size 1800 3)s" --dir "$TRACE" 2>"$dir/run.log" || fail "cairn run failed"
 fi
-"${CAIRN%/*}/history-bench" lines "$TRACE/run/history" >"$dir/lines"
+"$BIN/history-bench" lines "$TRACE/run/history" >"$dir/lines"
 values=$(wc -l <"$dir/lines")
 
 server=http://127.0.0.1:8428
-ask() { curl --silent --show-error --fail --noproxy '*' "$@"; }
-start victoria "$VICTORIA" -httpListenAddr 127.0.0.1:8428 -storageDataPath "$dir/victoria" -retentionPeriod 100y
+start victoria victoria-metrics -httpListenAddr 127.0.0.1:8428 -storageDataPath "$dir/victoria" -retentionPeriod 100y
 ask --retry 30 --retry-connrefused --retry-delay 1 "$server/health" >/dev/null 2>"$dir/curl.log"
 ask --data-binary "@$dir/lines" "$server/api/v1/import/prometheus"
 
@@ -29,12 +28,10 @@ done
 stop_all
 
 bytes() { find "$@" -type f -printf '%s\n' | awk '{ sum += $1 } END { print sum }'; }
-printf '\nDisk for %s values in %s series of /proc\n\n' "$values" "$(cut -d ' ' -f 1 "$dir/lines" | sort -u | wc -l)"
-awk -v values="$values" -v cairn="$(bytes "$TRACE/run/history/trace.db")" -v data="$(bytes "$dir/victoria/data")" \
-    -v index_="$(bytes "$dir/victoria/indexdb")" 'BEGIN {
-        print "| Side | Bytes | Bytes a value |\n|---|--:|--:|"
-        printf "| Cairn, the whole file | %d | %.3f |\n", cairn, cairn / values
-        printf "| VictoriaMetrics, data and index | %d | %.3f |\n", data + index_, (data + index_) / values
-        printf "| VictoriaMetrics, data alone | %d | %.3f |\n", data, data / values
-        printf "\nRatio %.2f; target at most 1: %s\n", cairn / (data + index_), cairn <= data + index_ ? "met" : "missed"
-    }'
+data=$(bytes "$dir/victoria/data") each='Bytes a value'
+note 'Cairn, the whole file' "$each" "$(bytes "$TRACE/run/history/trace.db") / $values"
+note 'VictoriaMetrics, data and index' "$each" "($data + $(bytes "$dir/victoria/indexdb")) / $values"
+note 'VictoriaMetrics, data alone' "$each" "$data / $values"
+table "Disk for $values values in $(cut -d ' ' -f 1 "$dir/lines" | sort -u | wc -l) series of /proc"
+ratio 'Cairn, the whole file' 'VictoriaMetrics, data and index' "$each" 'at most' 1
+chart size "$each"

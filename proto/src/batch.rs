@@ -210,11 +210,21 @@ impl Batch {
 
     /// A copy of the chosen rows, with nothing of the others left in its heap.
     pub fn take(&self, rows: &[u32]) -> Batch {
-        let mut copy = Copier::new(&self.schema, rows.len());
-        for column in 0..self.columns() {
-            copy.append(self, column, rows.iter().map(|&row| row as usize));
+        let slots = Vec::with_capacity(rows.len() * self.columns());
+        let mut parts = Parts { rows: rows.len(), slots, ..Parts::default() };
+        for source in (0..self.columns()).map(|column| self.column(column)) {
+            parts.slots.extend(rows.iter().map(|&row| source.slots[row as usize]));
         }
-        copy.finish()
+        for (column, source) in (0..self.columns()).map(|column| (column, self.column(column))) {
+            if self.column_type(column).on_heap() {
+                import(&mut parts, self, column, 0..rows.len());
+            }
+            if source.has_nulls() {
+                let nulls = rows.iter().enumerate().filter(|&(_, &row)| source.get(row as usize).is_none());
+                nulls.for_each(|(at, _)| parts.set(column, at, None));
+            }
+        }
+        Batch::from_parts(self.schema.clone(), parts)
     }
 
     /// A copy of a run of rows.
@@ -228,13 +238,30 @@ impl Batch {
     /// If there are none, or their schemas differ.
     pub fn concat(batches: &[Batch]) -> Batch {
         assert!(batches.iter().all(|batch| batch.schema == batches[0].schema), "schemas differ");
-        let mut copy = Copier::new(&batches[0].schema, batches.iter().map(Batch::len).sum());
-        for column in 0..batches[0].columns() {
+        let (first, total) = (&batches[0], batches.iter().map(Batch::len).sum());
+        let (mut parts, mut start) = (Parts::zeroed(&first.schema, total), 0);
+        for batch in batches.iter().filter(|batch| !batch.is_empty()) {
+            let (rows, from, to) = (batch.len(), &batch.parts.slots, parts.slots.chunks_exact_mut(total));
+            match rows {
+                1 => to.zip(from).for_each(|(to, &slot)| to[start] = slot),
+                _ => to.zip(from.chunks_exact(rows)).for_each(|(to, from)| to[start..][..rows].copy_from_slice(from)),
+            }
+            if !batch.parts.nulls.is_empty() {
+                for column in (0..first.columns()).filter(|&column| batch.column(column).has_nulls()) {
+                    let nulls = (0..rows).filter(|&row| batch.column(column).get(row).is_none());
+                    nulls.for_each(|row| parts.set(column, start + row, None));
+                }
+            }
+            start += rows;
+        }
+        for column in (0..first.columns()).filter(|&column| first.column_type(column).on_heap()) {
+            let mut start = 0;
             for batch in batches {
-                copy.append(batch, column, 0..batch.len());
+                import(&mut parts, batch, column, start..start + batch.len());
+                start += batch.len();
             }
         }
-        copy.finish()
+        Batch::from_parts(first.schema.clone(), parts)
     }
 
     /// Cuts the batch into pieces of at most `bytes` each, or of one record where that is larger.
@@ -256,45 +283,18 @@ impl PartialEq for Batch {
     }
 }
 
-/// Fills a new batch column by column from others.
-struct Copier {
-    schema: Schema,
-    parts: Parts,
-}
-
-impl Copier {
-    fn new(schema: &Schema, rows: usize) -> Copier {
-        let slots = Vec::with_capacity(rows * column::field(schema.fields().len()));
-        Copier { schema: schema.clone(), parts: Parts { rows, slots, ..Parts::default() } }
-    }
-
-    #[inline]
-    fn append(&mut self, from: &Batch, column: usize, rows: impl Iterator<Item = usize> + Clone) {
-        let Parts { rows: total, slots, nulls, heap } = &mut self.parts;
-        let (source, ty, start) = (from.column(column), from.column_type(column), slots.len());
-        slots.extend(rows.clone().map(|row| source.slots[row]));
-        if ty.on_heap() {
-            // A run of one string, as the host usually is, is stored once.
-            let above = (ty == Type::Str && start > column * *total).then(|| slots[start - 1]);
-            let mut last = (0, 0);
-            for slot in &mut slots[start..] {
-                if *slot != last.0 {
-                    let same = above.filter(|&above| heap.str(above) == from.parts.heap.str(*slot));
-                    last = (*slot, same.unwrap_or_else(|| heap.import(ty, &from.parts.heap, *slot)));
-                }
-                *slot = last.1;
-            }
+/// Makes some slots of a column, which were copied from another batch, point into their own heap.
+#[inline]
+fn import(parts: &mut Parts, from: &Batch, column: usize, rows: Range<usize>) {
+    let (ty, slots, heap) = (from.column_type(column), &mut parts.slots[column * parts.rows..], &mut parts.heap);
+    // A run of one string, as the host usually is, is stored once.
+    let above = rows.start.checked_sub(1).filter(|_| ty == Type::Str).map(|row| slots[row]);
+    let mut last = (0, 0);
+    for slot in &mut slots[rows] {
+        if *slot != last.0 {
+            let same = above.filter(|&above| heap.str(above) == from.parts.heap.str(*slot));
+            last = (*slot, same.unwrap_or_else(|| heap.import(ty, &from.parts.heap, *slot)));
         }
-        if source.has_nulls() {
-            let words = null_words(*total);
-            for (row, _) in (start - column * *total..).zip(rows).filter(|&(_, row)| source.get(row).is_none()) {
-                nulls.resize(from.columns() * words, 0);
-                nulls[column * words + row / 64] |= 1 << (row % 64);
-            }
-        }
-    }
-
-    fn finish(self) -> Batch {
-        Batch::from_parts(self.schema, self.parts)
+        *slot = last.1;
     }
 }

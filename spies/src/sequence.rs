@@ -33,12 +33,16 @@ impl Default for Config {
 enum Values {
     Ramp,
     Random,
+    Counters,
 }
 
 impl Config {
     fn schema(&self, name: &str) -> Result<Schema, SchemaError> {
-        let gauges = (0..self.fields).map(|at| Field::gauge(format!("v{at}"), Type::F64));
-        Schema::new(name, std::iter::once(Field::counter("seq")).chain(gauges))
+        let field = |at| match self.values {
+            Values::Counters => Field::counter(format!("v{at}")),
+            _ => Field::gauge(format!("v{at}"), Type::F64),
+        };
+        Schema::new(name, std::iter::once(Field::counter("seq")).chain((0..self.fields).map(field)))
     }
 }
 
@@ -51,7 +55,7 @@ impl SpyKind for Sequence {
                Switched off and on, it goes on counting.",
         keys: &[
             Key::optional("count", "no end", "The number of records after which it ends."),
-            Key::optional("fields", "`0`", "The number of float gauges to add: `v0`, `v1` and so on. At most 8191."),
+            Key::optional("fields", "`0`", "The number of fields to add: `v0`, `v1` and so on. At most 8191."),
             Key::optional(
                 "rows",
                 "`1`",
@@ -60,8 +64,9 @@ impl SpyKind for Sequence {
             Key::optional(
                 "values",
                 "`\"ramp\"`",
-                "With `\"ramp\"`, `vN` is `seq + N`. With `\"random\"` it lies evenly between 0 and 1, \
-                 and does not compress.",
+                "With `\"ramp\"`, `vN` is the float `seq + N`. With `\"random\"` it lies evenly between 0 and 1, \
+                 and does not compress. With `\"counters\"` it is a counter that starts below 2^32 and grows by \
+                 1024 a record, give or take up to as much at random.",
             ),
             Key::optional("seed", "`0`", "Random values depend only on this, the host's name, `seq` and the field."),
         ],
@@ -97,6 +102,12 @@ fn scramble(n: u64) -> u64 {
     n ^ n >> 31
 }
 
+/// A random number for each field.
+fn starts(seed: u64, host: &str, fields: usize) -> impl Iterator<Item = u64> {
+    let seed = host.bytes().fold(scramble(seed), |seed, byte| scramble(seed ^ u64::from(byte)));
+    (0..fields as u64).map(move |field| scramble(seed ^ field))
+}
+
 impl Spy for Sequence {
     fn sample(&mut self, out: &mut Sample) -> Result<(), SpyError> {
         let Config { count, fields, rows, values, seed } = self.config;
@@ -113,6 +124,10 @@ impl Spy for Sequence {
         }
         slots.extend(numbers.clone());
         match values {
+            Values::Ramp if rows == 1 => {
+                let seq = numbers.start.cast_signed() as f64;
+                slots.extend((0..fields as u32).map(|field| (seq + f64::from(field)).to_bits()));
+            }
             Values::Ramp => {
                 // Only the first column is converted from integers, which most CPUs do one at a time.
                 let first = slots.len();
@@ -124,11 +139,15 @@ impl Spy for Sequence {
                 }
             }
             Values::Random => {
-                let seed = stamp.host.bytes().fold(scramble(seed), |seed, byte| scramble(seed ^ u64::from(byte)));
-                for field in 0..fields as u64 {
-                    let start = scramble(seed ^ field);
+                for start in starts(seed, stamp.host, fields) {
                     let fraction = |seq| (scramble(start.wrapping_add(seq)) >> 11) as f64 / (1_u64 << 53) as f64;
                     slots.extend(numbers.clone().map(|seq| fraction(seq).to_bits()));
+                }
+            }
+            Values::Counters => {
+                for start in starts(seed, stamp.host, fields) {
+                    let counter = |seq: u64| (start >> 32) + (seq << 10) + (scramble(start.wrapping_add(seq)) >> 54);
+                    slots.extend(numbers.clone().map(counter));
                 }
             }
         }
@@ -173,6 +192,13 @@ mod tests {
         assert_ne!(batch, random("seed = 1"));
         let mean = batch.records().filter_map(|record| record.get("v0").as_f64()).sum::<f64>() / 1000.0;
         assert!((0.45..0.55).contains(&mean), "{mean}");
+    }
+
+    #[test]
+    fn counters_never_fall_and_differ_between_fields() {
+        let batch = Batch::concat(&run("count = 1000\nfields = 2\nvalues = 'counters'"));
+        let [a, b] = [1, 2].map(|field| batch.column(column::field(field)).slots);
+        assert!(a.windows(2).all(|pair| (1..2048).contains(&(pair[1] - pair[0]))) && a != b);
     }
 
     #[test]

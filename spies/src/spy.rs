@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cairn_proto::kind::{About, Problems, Shape, keys_of, read_config};
-use cairn_proto::{Batch, Stamp};
+use cairn_proto::{Batch, Now, Stamp};
 use serde::de::DeserializeOwned;
 
 /// A running source of records. It is built when it is switched on, and dropped when it is switched off.
@@ -128,6 +128,13 @@ impl Sample {
     /// The tick's time, this host's name and the interval, for each record.
     pub fn stamp(&self) -> Stamp<'_> {
         Stamp { host: &self.host, ..self.stamp }
+    }
+
+    /// Makes it ready for a further read, whose records are added.
+    #[doc(hidden)]
+    #[inline]
+    pub fn restamp(&mut self, now: Now) {
+        (self.stamp.time, self.stamp.clock) = (now.wall, Some(now.mono));
     }
 
     /// Adds records to the spy's stream.

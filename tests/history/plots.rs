@@ -182,7 +182,7 @@ fn a_picture_leaves_a_gap_empty() {
     assert!([" GiB\n", "08:00:30", "2027-01-15", "UTC"].iter().all(|text| svg.contains(text)), "{svg}");
     let text = kept.ok("t x --heatmap --width 76");
     let row = text.lines().nth(1).unwrap().split_once('┤').unwrap().1;
-    assert_eq!((row.len(), row.matches(' ').count()), (60, 19), "{text}");
+    assert_eq!((row.len(), row.matches(' ').count()), (60, 20), "{text}");
 }
 
 #[test]

@@ -15,7 +15,7 @@ const APPLICATION: i32 = 0x4361_6972;
 /// No block spans more than this, which bounds the part of the index that a range of time needs.
 pub const MAX_SPAN: Duration = Duration::from_secs(6 * 3600);
 /// Recent records are kept in so many parts by host, so that a query for one host reads one part.
-const BUCKETS: u64 = 32;
+pub const BUCKETS: u64 = 32;
 const BUSY: Duration = Duration::from_secs(5);
 
 /// Step N turns a file of version N into one of version N + 1. A released step never changes: add another.
@@ -45,8 +45,11 @@ pub fn definition(schema: &Schema) -> Vec<u8> {
     wire::Schema::from(schema).encode_to_vec()
 }
 
-/// Every schema by its number, oldest first, or `None` for one that is damaged.
-pub fn schemas(db: &Connection) -> Result<Vec<(i64, Option<Schema>)>> {
+/// A schema's number, and the schema unless it is damaged.
+pub type Stored = (i64, Option<Schema>);
+
+/// Every schema, oldest first.
+pub fn schemas(db: &Connection) -> Result<Vec<Stored>> {
     let mut select = db.prepare("SELECT id, hash, definition FROM schemas ORDER BY id")?;
     let rows = select.query_map([], |row| {
         let (hash, definition) = (row.get_ref(1)?.as_blob().ok(), row.get_ref(2)?.as_blob().unwrap_or_default());

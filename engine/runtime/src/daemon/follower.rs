@@ -1,7 +1,7 @@
 //! Carries out the ranger's orders on one node.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cairn_core::Registry;
@@ -11,12 +11,16 @@ use cairn_proto::text::printable;
 use cairn_proto::wire::{self, order::What};
 use tokio::task::JoinHandle;
 
+use super::lock;
 use super::peers::Peers;
 use super::station::Handle;
 use crate::permit::Permit;
 
 /// How long a graph's paths may take to look up. One on a hung mount never answers.
 const LOOK_UP: Duration = Duration::from_secs(1);
+
+/// The plan that was parsed last, which is the one that the next order is likely to name. Simulated patrols share it.
+pub(super) type Parsed = Arc<Mutex<Option<Arc<Plan>>>>;
 
 pub(super) struct Follower {
     pub me: Me,
@@ -27,8 +31,7 @@ pub(super) struct Follower {
     pub listens: bool,
     pub station: Handle,
     pub peers: Arc<Peers>,
-    /// The plan that was parsed last, which is the one that the next order is likely to name.
-    pub parsed: Option<Arc<Plan>>,
+    pub parsed: Parsed,
     /// A look-up of paths that has not returned.
     pub hung: Option<JoinHandle<Result<(), String>>>,
 }
@@ -39,7 +42,8 @@ impl Follower {
         let assigns = matches!(order.what, Some(What::Assign(_)));
         let has_plan = assigns || matches!(order.what, Some(What::Prepare(_)));
         let mut result = order.what.map_or(Ok(()), |what| self.carry_out(what));
-        if let Some(plan) = self.parsed.clone().filter(|_| has_plan && result.is_ok()) {
+        let plan = lock(&self.parsed).clone();
+        if let Some(plan) = plan.filter(|_| has_plan && result.is_ok()) {
             result = self.admit(plan).await;
         }
         let refusal = result.err().unwrap_or_default();
@@ -88,11 +92,12 @@ impl Follower {
 
     fn parse(&mut self, plan: &wire::Plan) -> Result<Arc<Plan>, String> {
         let epoch = Epoch(plan.epoch);
-        let parsed = match self.parsed.take().filter(|parsed| parsed.epoch == epoch) {
+        let mut last = lock(&self.parsed);
+        let parsed = match last.take().filter(|parsed| parsed.epoch == epoch) {
             Some(parsed) => parsed,
             None => Plan::parse(epoch, plan.text(), &self.registry)?,
         };
-        Ok(self.parsed.insert(parsed).clone())
+        Ok(last.insert(parsed).clone())
     }
 
     /// Checks this node's part of a graph against its own flags. Paths that cannot be looked up in time pass here, and
@@ -103,7 +108,11 @@ impl Follower {
         if let Some(StoneDef { name, .. }) = plan.graph.stones.iter().find(points_here).filter(|_| is_deaf) {
             return Err(format!("bridge `{name}` points at this host; to make it a relay, start it with --listen"));
         }
-        if self.hung.as_ref().is_some_and(|look_up| !look_up.is_finished()) {
+        let reads =
+            plan.graph.spies.iter().any(|spy| self.me.is_in(&spy.on) && !spy.blueprint.outline.reads.is_empty());
+        let sinks =
+            plan.graph.stones.iter().any(|stone| self.me.is_in(&stone.on) && matches!(stone.body, Body::Sink(_)));
+        if !reads && !sinks || self.hung.as_ref().is_some_and(|look_up| !look_up.is_finished()) {
             return Ok(());
         }
         let (me, permit, out) = (self.me.clone(), self.permit.clone(), self.out.clone());

@@ -7,6 +7,7 @@ mod feed;
 mod follower;
 pub(crate) mod home;
 mod links;
+mod load;
 mod patrol;
 mod peers;
 mod ranger;
@@ -27,6 +28,7 @@ use std::time::Duration;
 use cairn_core::Registry;
 use cairn_core::graph::Graph;
 
+pub use self::load::{LoadOptions, Tally};
 pub use self::solo::can_keep_history;
 use crate::Error;
 use crate::permit::Permit;
@@ -97,6 +99,15 @@ pub fn ranger(options: RangerOptions, registry: Registry) -> Result<(), Error> {
 /// If it cannot start, an input could not be read, or records did not reach their sinks.
 pub fn run(options: RunOptions, registry: Registry) -> Result<(), Error> {
     block_on(solo::run(options, registry))
+}
+
+/// Runs simulated patrols until their time is up or a signal stops them. `tell` gets their account now and then, and last
+/// at the end.
+///
+/// # Errors
+/// If they cannot start, or not all of their records were acknowledged.
+pub fn load(options: LoadOptions, registry: Registry, tell: impl FnMut(&Tally)) -> Result<(), Error> {
+    block_on(load::run(options, registry, tell))
 }
 
 /// This host's name as Slurm has it: up to the first dot.

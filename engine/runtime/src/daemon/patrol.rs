@@ -63,20 +63,14 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
     let untold = Untold::open(home.as_ref().map(|home| home.path.join(RUNS)), me.incarnation).await;
     let (permit, out, peers) =
         (Arc::new(permit), dir.join(home::OUT), Peers::new(me.name.clone(), Some(endpoint.clone())));
-    let setup = Setup {
-        me: me.clone(),
-        permit: permit.clone(),
-        out: out.clone(),
-        home: home.as_ref().map(|home| home.path.clone()),
-        ledgers: None,
-        spool,
-    };
+    let setup =
+        Setup { me: me.clone(), permit, out, home: home.as_ref().map(|home| home.path.clone()), ledgers: None, spool };
     let (station, post) = (Station::new(setup, peers.clone())?, Arc::new(Post::default()));
-    let (handle, letters) = (station.handle(), post.clone());
+    let (handle, follower, letters) = (station.handle(), station.follower(registry, listen.is_some()), post.clone());
     let mut station = tokio::spawn(station.run(move |effect| letters.take(effect)));
     if let Some(address) = endpoint.local_addr() {
         tracing::info!("listening on {address}");
-        let relay = Arc::new(Relay { name, station: handle.clone(), peers: peers.clone() });
+        let relay = Arc::new(Relay { name, station: handle.clone(), peers });
         tokio::spawn(server::serve(endpoint.clone(), move |hello, writer, reader| {
             relay.clone().serve(hello, writer, reader)
         }));
@@ -88,17 +82,6 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
         .unwrap_or_default();
     let (software, earlier) = (crate::VERSION.into(), untold.earlier.clone());
     let join = wire::Join { incarnation: me.incarnation, address, software, challenge: Vec::new(), earlier };
-    let follower = Follower {
-        me,
-        registry,
-        permit,
-        out,
-        listens: listen.is_some(),
-        station: handle.clone(),
-        peers,
-        parsed: None,
-        hung: None,
-    };
     let joiner =
         Joiner { follower, credential, post: post.clone(), join, assignment: watch::Sender::new(None), joins: 0 };
     let kept = home.as_ref().map(|home| home.path.join(KEPT));
@@ -134,7 +117,7 @@ pub(super) fn open_spool(path: &Path) -> Result<Box<dyn Spool>, Error> {
 }
 
 /// Gives the reason if the patrol is refused before it has ever joined. After that it never gives up.
-async fn stay_joined(
+pub(super) async fn stay_joined(
     mut joiner: Joiner,
     endpoint: Endpoint,
     mut addresses: Vec<String>,

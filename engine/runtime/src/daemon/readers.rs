@@ -4,15 +4,20 @@ use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use cairn_core::graph::Fingerprint;
 use cairn_core::node::{Input, Read, SpyId};
-use cairn_proto::Stamp;
+use cairn_proto::{Batch, Stamp};
 use cairn_spies::{Pace, Sample, Spy, SpyError};
 
 use super::station::Handle;
 use crate::clock;
 use crate::permit::Permit;
+
+/// How many records of a spy with no pause make a batch, and how long the first of them waits at most.
+const GATHER_ROWS: usize = 500;
+const GATHER_FOR: Duration = Duration::from_micros(250);
 
 /// A spy, once it could be built.
 struct Instance {
@@ -43,7 +48,36 @@ impl Instance {
                 .map_err(SpyError::Failed)?;
             self.spy = Some(blueprint.build()?);
         }
-        self.spy.as_mut().map_or(Ok(()), |spy| spy.sample(sample))
+        let Some(spy) = &mut self.spy else { return Ok(()) };
+        if read.interval.is_some() || read.def().blueprint.outline.pace != Pace::Quick {
+            return spy.sample(sample);
+        }
+        let result = gather(spy.as_mut(), sample);
+        if sample.batches.len() > 1 {
+            let runs = sample.batches.chunk_by(|a, b| a.schema() == b.schema());
+            sample.batches = runs.map(Batch::concat).collect();
+        }
+        result
+    }
+}
+
+/// Reads a spy that is asked as fast as it gives, until it has given a batch's worth. A turn of the node costs many times
+/// what one record does.
+fn gather(spy: &mut dyn Spy, sample: &mut Sample) -> Result<(), SpyError> {
+    let (until, mut rows) = (sample.stamp().clock.map(|began| began + GATHER_FOR), 0);
+    loop {
+        let before = sample.batches.len();
+        spy.sample(sample)?;
+        let new: usize = sample.batches.iter().skip(before).map(Batch::len).sum();
+        rows += new;
+        if new == 0 || rows >= GATHER_ROWS || sample.ended || !sample.info.is_empty() {
+            return Ok(());
+        }
+        let now = clock::now();
+        if Some(now.mono) >= until {
+            return Ok(());
+        }
+        sample.restamp(now);
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cairn_core::Registry;
 use cairn_core::node::{
     Costs, Downlink, Effect, Input, Level, Me, Node, Options, Post, SinkEvent, SinkId, Spool, Uplink,
 };
@@ -13,6 +14,7 @@ use cairn_proto::text::printable;
 use cairn_proto::wire;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
+use super::follower::Follower;
 use super::links::{self, Outgoing};
 use super::peers::Peers;
 use super::readers::Readers;
@@ -79,10 +81,10 @@ impl Handle {
     }
 
     /// The node's state once it has acted on all that was sent before.
-    pub async fn report(&self) -> wire::Report {
+    pub fn report(&self) -> impl Future<Output = wire::Report> + use<> {
         let (sender, receiver) = oneshot::channel();
         _ = self.inbox.send(Message::Report(sender));
-        receiver.await.unwrap_or_default()
+        async { receiver.await.unwrap_or_default() }
     }
 
     /// Ends the station, and waits a little for its sinks to close.
@@ -153,6 +155,22 @@ impl Station {
 
     pub fn handle(&self) -> Handle {
         self.handle.clone()
+    }
+
+    /// What carries out the ranger's orders here. It `listens` if senders can reach this node.
+    pub fn follower(&self, registry: Registry, listens: bool) -> Follower {
+        let Setup { me, permit, out, .. } = &self.setup;
+        Follower {
+            me: me.clone(),
+            registry,
+            permit: permit.clone(),
+            out: out.clone(),
+            listens,
+            station: self.handle(),
+            peers: self.peers.clone(),
+            parsed: Default::default(),
+            hung: None,
+        }
     }
 
     /// Runs until it is closed. `pass_on` gets the effects that are for the ranger.

@@ -12,6 +12,7 @@ mod settings;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod timers;
 mod tls;
 
 pub(crate) use address::advertised;

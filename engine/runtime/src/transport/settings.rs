@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
-use quinn::{EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
+use quinn::{AckFrequencyConfig, EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
 use quinn_proto::HashedConnectionIdGenerator;
 use ring::{hkdf, hmac};
 use rustix::net::sockopt;
 
 use super::TransportError;
+use super::timers::Timers;
 use crate::trust::{Credential, Role};
 
 /// The most streams that a peer may have open on one connection. A further `open` waits, and may wait from seven
@@ -61,6 +62,11 @@ fn transport(streams: u32, keep_alive: Option<Duration>) -> Arc<TransportConfig>
         .keep_alive_interval(keep_alive)
         .initial_rtt(INITIAL_RTT)
         .mtu_discovery_config(Some(discovery));
+    if std::env::var("ACK").unwrap_or("s".into()).contains(if keep_alive.is_some() { 'c' } else { 's' }) {
+        let mut acks = AckFrequencyConfig::default();
+        acks.ack_eliciting_threshold(VarInt::from_u32(0));
+        config.ack_frequency_config(Some(acks));
+    }
     Arc::new(config)
 }
 
@@ -98,7 +104,7 @@ pub(super) fn bind(
     credential: &Credential,
     server: Option<quinn::ServerConfig>,
 ) -> io::Result<quinn::Endpoint> {
-    let runtime = quinn::default_runtime().ok_or_else(|| io::Error::other("no tokio runtime is running"))?;
+    let runtime = Arc::new(Timers::start()?);
     let socket = UdpSocket::bind(address)?;
     // Smaller buffers only cost speed.
     _ = sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BUFFER);

@@ -3,7 +3,7 @@
 use cairn_proto::{Heap, MAX_SLOTS, Type};
 use foldhash::HashMap;
 
-use super::numbers::{get, get_floats, get_integers, put, put_floats, put_integers};
+use super::numbers::{fill_floats, fill_integers, get, put, put_floats, put_integers};
 
 const NO_NULLS: u8 = 0;
 const SOME_NULLS: u8 = 1;
@@ -11,6 +11,26 @@ const ALL_NULL: u8 = 2;
 
 /// A slot, or a null, and the heap that it points into.
 pub type Cell<'a> = (Option<u64>, &'a Heap);
+
+/// Codes numbers or bools, of which none is null. It uses `slots` up.
+pub fn encode_plain(out: &mut Vec<u8>, ty: Type, slots: &mut [u64]) {
+    out.push(NO_NULLS);
+    if ty == Type::F64 { put_floats(out, slots) } else { put_integers(out, slots) }
+}
+
+pub fn is_plain(input: &[u8], ty: Type) -> bool {
+    !ty.on_heap() && input.first() == Some(&NO_NULLS)
+}
+
+pub fn decode_plain(input: &[u8], ty: Type, slots: &mut [u64]) -> Option<()> {
+    let input = &mut input.get(1..)?;
+    if ty == Type::F64 { fill_floats(input, slots) } else { fill_integers(input, slots) }
+}
+
+fn get_integers(input: &mut &[u8], count: usize) -> Option<Vec<u64>> {
+    let mut values = vec![0; count];
+    fill_integers(input, &mut values).map(|()| values)
+}
 
 pub fn encode(out: &mut Vec<u8>, ty: Type, cells: &[Cell<'_>]) {
     let present = || cells.iter().filter_map(|&(slot, heap)| Some((slot?, heap)));
@@ -76,7 +96,10 @@ pub fn decode(input: &mut &[u8], ty: Type, rows: usize, heap: &mut Heap) -> Opti
     let count = if nulls.is_empty() { rows } else { (0..rows).filter(|&row| !is_null(row)).count() };
     let slots = match ty {
         Type::Bool | Type::I64 | Type::U64 => get_integers(input, count)?,
-        Type::F64 => get_floats(input, count)?,
+        Type::F64 => {
+            let mut values = vec![0; count];
+            fill_floats(input, &mut values).map(|()| values)?
+        }
         Type::Str => {
             let words = get(input)?;
             let word = |_| {

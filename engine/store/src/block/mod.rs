@@ -50,6 +50,20 @@ pub struct Encoded {
     pub data: Vec<u8>,
 }
 
+/// By column: whether it holds numbers or bools, and no batch of these rows has a null there.
+fn plain_columns(rows: &[Row<'_>]) -> Vec<bool> {
+    let sample = rows[0].batch;
+    let mut plain: Vec<bool> = (0..sample.columns()).map(|at| !sample.column_type(at).on_heap()).collect();
+    let mut last = std::ptr::null();
+    for nulls in rows.iter().map(|row| &row.batch.parts().nulls[..]).filter(|nulls| !nulls.is_empty()) {
+        if std::mem::replace(&mut last, nulls.as_ptr()) != nulls.as_ptr() {
+            let masks = nulls.chunks_exact(nulls.len() / sample.columns());
+            plain.iter_mut().zip(masks).for_each(|(plain, mask)| *plain &= mask.iter().all(|&word| word == 0));
+        }
+    }
+    plain
+}
+
 /// Codes some rows of one schema. Only a block that is to last gets a `compressor`, an order and ranges.
 pub fn encode(rows: &[Row<'_>], compressor: Option<&mut zstd::bulk::Compressor<'_>>) -> std::io::Result<Encoded> {
     let (sample, mut rows) = (rows[0].batch, rows.to_vec());
@@ -68,15 +82,28 @@ pub fn encode(rows: &[Row<'_>], compressor: Option<&mut zstd::bulk::Compressor<'
     let with_ranges = compressor.is_some() && rows.len() >= RANGES_FROM;
     let (mut head, mut body, mut ranges, mut cells) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     numbers::put(&mut head, rows.len() as u64);
-    for at in 0..sample.columns() {
-        cells.clear();
-        cells.extend(rows.iter().map(|row| (row.batch.column(at).get(row.at), &row.batch.parts().heap)));
-        let start = body.len();
-        column::encode(&mut body, sample.column_type(at), &cells);
-        numbers::put(&mut head, (body.len() - start) as u64);
-        if with_ranges && at >= columns::field(0) {
-            ranges::add(&mut ranges, sample.column_type(at), &cells);
+    // Most columns are numbers with no nulls, which are gathered without a look at each.
+    let plain = plain_columns(&rows);
+    let strides: Vec<_> = rows.iter().map(|row| (&row.batch.parts().slots[row.at..], row.batch.len())).collect();
+    let mut slots = Vec::new();
+    for (at, plain) in plain.into_iter().enumerate() {
+        let (ty, start, ranged) = (sample.column_type(at), body.len(), with_ranges && at >= columns::field(0));
+        if plain {
+            slots.clear();
+            slots.extend(strides.iter().map(|(slots, stride)| slots[at * stride]));
+            if ranged {
+                ranges::add_numbers(&mut ranges, ty, slots.iter().copied());
+            }
+            column::encode_plain(&mut body, ty, &mut slots);
+        } else {
+            cells.clear();
+            cells.extend(rows.iter().map(|row| (row.batch.column(at).get(row.at), &row.batch.parts().heap)));
+            if ranged {
+                ranges::add(&mut ranges, ty, &cells);
+            }
+            column::encode(&mut body, ty, &cells);
         }
+        numbers::put(&mut head, (body.len() - start) as u64);
     }
     if with_ranges {
         ranges::finish(&mut ranges);
@@ -146,17 +173,21 @@ impl Block {
         Some(block)
     }
 
+    fn column_type(&self, at: usize) -> Type {
+        match at {
+            columns::TIME => Type::I64,
+            columns::HOST => Type::Str,
+            columns::CLOCK | columns::INTERVAL => Type::U64,
+            _ => self.schema.fields()[at - columns::field(0)].ty,
+        }
+    }
+
     /// A column by its number, or `None` if it is damaged.
     #[inline]
     pub fn column(&self, at: usize) -> Option<&Values> {
         let (place, values) = &self.columns[at];
         let decode = || {
-            let ty = match at {
-                columns::TIME => Type::I64,
-                columns::HOST => Type::Str,
-                columns::CLOCK | columns::INTERVAL => Type::U64,
-                _ => self.schema.fields()[at - columns::field(0)].ty,
-            };
+            let ty = self.column_type(at);
             let mut heap = Heap::default();
             column::decode(&mut &self.body[place.clone()], ty, self.rows, &mut heap).map(|slots| Values {
                 ty,
@@ -183,8 +214,18 @@ impl Block {
         Some(Batch::from_parts(schema.clone(), parts))
     }
 
-    /// All of it, in order of time.
+    /// All of it, in the order in which it lies.
     pub fn whole(&self) -> Option<Batch> {
-        self.batch(&self.order, &self.schema, 0..self.schema.fields().len())
+        let mut parts = Parts::zeroed(&self.schema, self.rows);
+        for (at, (place, _)) in self.columns.iter().enumerate() {
+            let (mut input, ty) = (&self.body[place.clone()], self.column_type(at));
+            if column::is_plain(input, ty) {
+                column::decode_plain(input, ty, &mut parts.slots[at * self.rows..][..self.rows])?;
+            } else {
+                let slots = column::decode(&mut input, ty, self.rows, &mut parts.heap)?;
+                slots.into_iter().enumerate().for_each(|(row, slot)| parts.set(at, row, slot));
+            }
+        }
+        Some(Batch::from_parts(self.schema.clone(), parts))
     }
 }

@@ -6,10 +6,12 @@ const POWERS_OF_TEN: [f64; 7] = [1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6];
 /// In place of a power of ten: the floats follow as bits.
 const BITS: u8 = u8::MAX;
 
+#[inline]
 pub fn put(out: &mut Vec<u8>, number: u64) {
     encode_varint(number, out);
 }
 
+#[inline]
 pub fn get(input: &mut &[u8]) -> Option<u64> {
     decode_varint(input).ok()
 }
@@ -67,12 +69,13 @@ pub fn put_integers(out: &mut Vec<u8>, values: &mut [u64]) {
     }
 }
 
-pub fn get_integers(input: &mut &[u8], count: usize) -> Option<Vec<u64>> {
-    if count == 0 {
-        return Some(Vec::new());
+pub fn fill_integers(input: &mut &[u8], values: &mut [u64]) -> Option<()> {
+    if values.is_empty() {
+        return Some(());
     }
     let mut value = unzigzag(get(input)?).cast_unsigned();
-    let (mut values, unit) = (vec![value; count], if count > 1 { get(input)? } else { 0 });
+    let unit = if values.len() > 1 { get(input)? } else { 0 };
+    values.fill(value);
     if unit != 0 {
         let (twice, mut step) = (*input.split_off_first()? != 0, 0_u64);
         for slot in &mut values[1..] {
@@ -81,7 +84,7 @@ pub fn get_integers(input: &mut &[u8], count: usize) -> Option<Vec<u64>> {
             *slot = value;
         }
     }
-    Some(values)
+    Some(())
 }
 
 /// Floats that are short decimals, such as load averages, become integers. Others become their bits' differences from
@@ -100,18 +103,18 @@ pub fn put_floats(out: &mut Vec<u8>, values: &mut [u64]) {
     (0..8).for_each(|byte| out.extend(values.iter().map(|bits| (bits >> (8 * byte)) as u8)));
 }
 
-pub fn get_floats(input: &mut &[u8], count: usize) -> Option<Vec<u64>> {
-    let digits = *input.split_off_first()?;
+pub fn fill_floats(input: &mut &[u8], values: &mut [u64]) -> Option<()> {
+    let (digits, count) = (*input.split_off_first()?, values.len());
     if digits != BITS {
         let power = POWERS_OF_TEN.get(usize::from(digits))?;
-        return Some(
-            get_integers(input, count)?.into_iter().map(|n| (n.cast_signed() as f64 / power).to_bits()).collect(),
-        );
+        fill_integers(input, values)?;
+        values.iter_mut().for_each(|n| *n = (n.cast_signed() as f64 / power).to_bits());
+        return Some(());
     }
     let (bytes, mut bits) = (input.split_off(..count.checked_mul(8)?)?, 0);
-    let next = |at: usize| {
+    values.iter_mut().enumerate().try_for_each(|(at, value)| {
         bits ^= (0..8).fold(0, |all, byte| all | u64::from(bytes[byte * count + at]) << (8 * byte));
-        f64::from_bits(bits).is_finite().then_some(bits)
-    };
-    (0..count).map(next).collect()
+        *value = bits;
+        f64::from_bits(bits).is_finite().then_some(())
+    })
 }

@@ -3,7 +3,7 @@
 //! A field takes 8 bytes: for a number its least and greatest value, rounded outwards to 32-bit floats, and for a string
 //! two bits of 64 for each value. A checksum follows, since a damaged range would hide records in silence.
 
-use cairn_proto::{Heap, Type};
+use cairn_proto::Type;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::column::Cell;
@@ -23,24 +23,28 @@ fn bits(text: &str) -> u64 {
 
 pub fn add(out: &mut Vec<u8>, ty: Type, cells: &[Cell<'_>]) {
     let present = cells.iter().filter_map(|&(slot, heap)| Some((slot?, heap)));
-    let number = |(slot, _): (u64, &Heap)| match ty {
-        Type::I64 => slot.cast_signed() as f64,
-        Type::F64 => f64::from_bits(slot),
-        _ => slot as f64,
+    match ty {
+        Type::Str => out.extend(present.fold(0, |all, (slot, heap)| all | bits(heap.str(slot))).to_le_bytes()),
+        Type::Array(_) => out.extend([0; 8]),
+        _ => add_numbers(out, ty, present.map(|(slot, _)| slot)),
+    }
+}
+
+pub fn add_numbers(out: &mut Vec<u8>, ty: Type, slots: impl Iterator<Item = u64>) {
+    fn bounds<T: Copy + PartialOrd>(values: impl Iterator<Item = T>, float: fn(T) -> f64) -> (f64, f64) {
+        let wider = |a: (T, T), b: (T, T)| (if b.0 < a.0 { b.0 } else { a.0 }, if b.1 > a.1 { b.1 } else { a.1 });
+        let found = values.map(|value| (value, value)).reduce(wider);
+        found.map_or((f64::INFINITY, f64::NEG_INFINITY), |(least, most)| (float(least), float(most)))
+    }
+    let (least, most) = match ty {
+        Type::I64 => bounds(slots.map(u64::cast_signed), |n| n as f64),
+        Type::F64 => bounds(slots.map(f64::from_bits), |n| n),
+        _ => bounds(slots, |n| n as f64),
     };
-    out.extend(match ty {
-        Type::Str => present.fold(0, |all, (slot, heap)| all | bits(heap.str(slot))).to_le_bytes(),
-        Type::Array(_) => [0; 8],
-        _ => {
-            let (least, most) = present
-                .map(number)
-                .fold((f64::INFINITY, f64::NEG_INFINITY), |(least, most), n| (least.min(n), most.max(n)));
-            let (low, high) = (least as f32, most as f32);
-            let low = if f64::from(low) > least { low.next_down() } else { low };
-            let high = if f64::from(high) < most { high.next_up() } else { high };
-            (u64::from(low.to_bits()) | u64::from(high.to_bits()) << 32).to_le_bytes()
-        }
-    });
+    let (low, high) = (least as f32, most as f32);
+    let low = if f64::from(low) > least { low.next_down() } else { low };
+    let high = if f64::from(high) < most { high.next_up() } else { high };
+    out.extend((u64::from(low.to_bits()) | u64::from(high.to_bits()) << 32).to_le_bytes());
 }
 
 pub fn finish(ranges: &mut Vec<u8>) {

@@ -1,43 +1,26 @@
 //! A store's one writer.
 
 mod expire;
+mod recent;
 mod seal;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use cairn_proto::{Batch, Schema, Time};
+use cairn_proto::{Batch, Schema, Time, column};
 use rusqlite::{Connection, OptionalExtension, params};
 
 pub use self::expire::Retention;
-use crate::block::{self, Block, Row};
+use self::recent::{Recent, SEAL_EVERY};
+use self::seal::Sealer;
+use crate::block::{self, Row};
 use crate::{Error, Result, format};
 
-/// Recent records become blocks when they take this much memory, or the oldest has waited this long.
-const SEAL_BYTES: usize = 32 << 20;
-const SEAL_AGE: Duration = Duration::from_secs(60);
 const EXPIRE_EVERY: Duration = Duration::from_secs(1);
-const COMPRESSION: i32 = 3;
 
-/// The records in the table `recent`.
-#[derive(Default)]
-struct Recent {
-    /// By the number of their schema.
-    batches: BTreeMap<i64, Vec<Batch>>,
-    bytes: usize,
-    since: Option<Instant>,
-    /// Rows that cannot be read. They stay, for queries to report, until they expire.
-    damaged: Vec<i64>,
-}
-
-impl Recent {
-    fn add(&mut self, schema: i64, batch: Batch) {
-        self.bytes += size_of::<Batch>() + batch.bytes();
-        self.since.get_or_insert_with(Instant::now);
-        self.batches.entry(schema).or_default().push(batch);
-    }
-}
+/// One commit's records, by bucket and the number of their schema.
+type Fresh<'a> = BTreeMap<(i64, i64), Vec<Row<'a>>>;
 
 /// Writes a store. After an error it must be dropped, and the file is as at the last commit.
 pub struct Writer {
@@ -64,7 +47,7 @@ impl Writer {
             let claim = db.unchecked_transaction()?;
             let owner = claim.query_row("UPDATE state SET owner = owner + 1 RETURNING owner", [], |row| row.get(0))?;
             claim.commit()?;
-            let (recent, path) = (load_recent(&db, path)?, path.into());
+            let (recent, path) = (Recent::open(&db, SEAL_EVERY.min(retention.span()))?, path.into());
             Ok(Writer { db, path, retention, owner, uncommitted: Vec::new(), recent, expired_at: None, failed: false })
         };
         open().map_err(|Error(why)| Error(format!("cannot open the store {}: {why}", path.display())))
@@ -93,27 +76,17 @@ impl Writer {
             self.transaction(|writer| writer.retention.apply(&writer.db, &writer.recent.damaged, now))?;
         }
         self.transaction(|writer| {
-            writer.db.execute("UPDATE state SET checkpoint = ?", [checkpoint])?;
-            let mut fresh: BTreeMap<i64, Vec<Batch>> = BTreeMap::new();
-            let mut known: foldhash::HashMap<_, i64> = Default::default();
-            for batch in std::mem::take(&mut writer.uncommitted).into_iter().filter(|batch| !batch.is_empty()) {
-                let id = known
-                    .get(&batch.schema().id())
-                    .map_or_else(|| schema_id(&writer.db, batch.schema()), |&id| Ok(id))?;
-                known.insert(batch.schema().id(), id);
-                fresh.entry(id).or_default().push(batch);
+            writer.db.prepare_cached("UPDATE state SET checkpoint = ?")?.execute([checkpoint])?;
+            let batches = std::mem::take(&mut writer.uncommitted);
+            let fresh = sort(&writer.db, &batches)?;
+            fresh.iter().for_each(|(&(bucket, _), rows)| writer.recent.count(bucket, rows));
+            let due = writer.recent.take_due(writer.retention.most_recent_bytes());
+            for (&(bucket, schema), rows) in fresh.iter().filter(|((bucket, _), _)| !due.contains(bucket)) {
+                recent::append(&writer.db, bucket, schema, rows)?;
             }
-            let bytes = writer.recent.bytes + fresh.values().flatten().map(Batch::bytes).sum::<usize>();
-            let old = writer.recent.since.is_some_and(|since| since.elapsed() >= SEAL_AGE.min(writer.retention.span()));
-            let seals = old || bytes >= SEAL_BYTES.min(writer.retention.most_recent_bytes());
-            for (schema, batches) in fresh {
-                if !seals {
-                    append(&writer.db, schema, &batches)?;
-                }
-                batches.into_iter().for_each(|batch| writer.recent.add(schema, batch));
-            }
+            let seals = !due.is_empty();
             if seals {
-                writer.seal()?;
+                writer.seal(&due, &fresh, false)?;
             }
             if seals || writer.expired_at.is_none_or(|at| at.elapsed() >= EXPIRE_EVERY) {
                 writer.expired_at = Some(Instant::now());
@@ -123,15 +96,15 @@ impl Writer {
         })
     }
 
-    fn seal(&mut self) -> Result<()> {
-        let Recent { batches, damaged, .. } = std::mem::take(&mut self.recent);
-        let mut compressor = zstd::bulk::Compressor::new(COMPRESSION).map_err(|error| Error(error.to_string()))?;
-        for (&schema, batches) in &batches {
-            seal::schema(&self.db, schema, batches, self.retention.span(), &mut compressor)?;
+    fn seal(&mut self, buckets: &[i64], fresh: &Fresh<'_>, closing: bool) -> Result<()> {
+        let mut sealer = Sealer::new(&self.db, self.retention.span(), closing)?;
+        for schema in format::schemas(&self.db)? {
+            for &bucket in buckets {
+                let waiting = self.recent.remove(&self.db, bucket, &schema)?;
+                let fresh = fresh.get(&(bucket, schema.0)).into_iter().flatten().copied();
+                sealer.seal(schema.0, waiting.iter().flat_map(block::rows).chain(fresh))?;
+            }
         }
-        let kept = serde_json::Value::from(&damaged[..]).to_string();
-        self.db.execute("DELETE FROM recent WHERE id NOT IN (SELECT value FROM json_each(?))", [kept])?;
-        self.recent.damaged = damaged;
         Ok(())
     }
 
@@ -159,8 +132,9 @@ impl Writer {
 /// Leaves a store that is at rest as small and as quick to read as it can be. Nothing depends on that.
 impl Drop for Writer {
     fn drop(&mut self) {
-        if !self.failed && !self.recent.batches.is_empty() {
-            _ = self.transaction(|writer| writer.seal().and_then(|()| expire::shrink(&writer.db)));
+        if !self.failed && !self.recent.is_empty() {
+            let all = self.recent.take_due(0);
+            _ = self.transaction(|it| it.seal(&all, &Fresh::new(), true).and_then(|()| expire::shrink(&it.db)));
         }
     }
 }
@@ -176,39 +150,16 @@ fn schema_id(db: &Connection, schema: &Schema) -> Result<i64> {
     Ok(db.last_insert_rowid())
 }
 
-fn append(db: &Connection, schema: i64, batches: &[Batch]) -> Result<()> {
-    let mut buckets: BTreeMap<i64, Vec<Row<'_>>> = BTreeMap::new();
-    for row in batches.iter().flat_map(block::rows) {
-        buckets.entry(format::bucket(row.batch.record(row.at).host())).or_default().push(row);
-    }
-    let mut insert =
-        db.prepare_cached("INSERT INTO recent (schema, bucket, first, last, records, data) VALUES (?, ?, ?, ?, ?, ?)")?;
-    for (bucket, rows) in &buckets {
-        for rows in rows.chunks(seal::most_rows(rows[0].batch)) {
-            let block = block::encode(rows, None).map_err(|error| Error(error.to_string()))?;
-            insert.execute(params![schema, bucket, block.first.0, block.last.0, rows.len() as i64, block.data])?;
+fn sort<'a>(db: &Connection, batches: &'a [Batch]) -> Result<Fresh<'a>> {
+    let (mut fresh, mut known) = (Fresh::new(), foldhash::HashMap::default());
+    for batch in batches.iter().filter(|batch| !batch.is_empty()) {
+        let schema = known.get(&batch.schema().id()).map_or_else(|| schema_id(db, batch.schema()), |&id| Ok(id))?;
+        known.insert(batch.schema().id(), schema);
+        let mut rows = block::rows(batch);
+        for run in batch.column(column::HOST).slots.chunk_by(|a, b| a == b) {
+            let bucket = format::bucket(batch.parts().heap.str(run[0]));
+            fresh.entry((bucket, schema)).or_default().extend(rows.by_ref().take(run.len()));
         }
     }
-    Ok(())
-}
-
-fn load_recent(db: &Connection, path: &Path) -> Result<Recent> {
-    let (schemas, mut recent) = (BTreeMap::from_iter(format::schemas(db)?), Recent::default());
-    let mut select = db.prepare("SELECT id, schema, data FROM recent ORDER BY id")?;
-    let mut rows = select.query([])?;
-    while let Some(row) = rows.next()? {
-        let (id, schema, data): (i64, i64, _) =
-            (row.get(0)?, row.get(1)?, row.get_ref(2)?.as_blob().unwrap_or_default());
-        match schemas.get(&schema).and_then(|schema| Block::open(schema.as_ref()?, data)?.whole()) {
-            Some(batch) => recent.add(schema, batch),
-            None => {
-                tracing::warn!(
-                    "the store {} has a damaged block of recent records, which is left as it is",
-                    path.display()
-                );
-                recent.damaged.push(id);
-            }
-        }
-    }
-    Ok(recent)
+    Ok(fresh)
 }

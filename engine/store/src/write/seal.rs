@@ -20,6 +20,9 @@ const FULL_HEAP: usize = 8 << 20;
 const FULL: usize = 6000;
 /// Blocks are joined when there are this many of about one size.
 const FAN_IN: usize = 4;
+/// While blocks come with at least this fill, they soon make a full one, and are not joined before.
+const BRISK: usize = FULL / 16;
+const COMPRESSION: i32 = 3;
 
 pub(super) fn most_rows(batch: &Batch) -> usize {
     MAX_SLOTS / 2 / batch.columns()
@@ -39,33 +42,41 @@ fn measure(rows: &[Row<'_>]) -> (usize, usize) {
     (count, [FULL * ticks / FULL_TICKS, FULL * count / most, FULL * heap / FULL_HEAP].into_iter().fold(1, usize::max))
 }
 
-/// Writes the records of one schema. No block crosses a multiple of `span`.
-pub(super) fn schema(
-    db: &Connection,
-    schema: i64,
-    batches: &[Batch],
+pub(super) struct Sealer<'a> {
+    db: &'a Connection,
+    /// No block crosses a multiple of this.
     span: Duration,
-    compressor: &mut Compressor<'_>,
-) -> Result<()> {
-    let mut hosts: HashMap<&str, Vec<Row<'_>>> = HashMap::default();
-    batches
-        .iter()
-        .flat_map(block::rows)
-        .for_each(|row| hosts.entry(row.batch.record(row.at).host()).or_default().push(row));
-    let mut hosts = Vec::from_iter(hosts);
-    hosts.sort_unstable_by_key(|(host, _)| *host);
-    for (host, mut rows) in hosts {
-        let series = series_id(db, schema, host)?;
-        rows.sort_by_key(|row| row.time);
-        for rows in rows.chunk_by(|a, b| a.time.floor(span) == b.time.floor(span)) {
-            let earlier = take_tail(db, series, rows, span)?;
-            let mut rows: Vec<Row<'_>> =
-                earlier.iter().rev().flat_map(block::rows).chain(rows.iter().copied()).collect();
-            rows.sort_by_key(|row| row.time);
-            insert(db, series, &rows, compressor)?;
-        }
+    /// Whether no more records are about to come.
+    closing: bool,
+    compressor: Compressor<'static>,
+}
+
+impl Sealer<'_> {
+    pub fn new(db: &Connection, span: Duration, closing: bool) -> Result<Sealer<'_>> {
+        let compressor = Compressor::new(COMPRESSION).map_err(|error| Error(error.to_string()))?;
+        Ok(Sealer { db, span, closing, compressor })
     }
-    Ok(())
+
+    /// Writes records of one schema.
+    pub fn seal<'r>(&mut self, schema: i64, rows: impl Iterator<Item = Row<'r>>) -> Result<()> {
+        let (db, span) = (self.db, self.span);
+        let mut hosts: HashMap<&str, Vec<Row<'_>>> = HashMap::default();
+        rows.for_each(|row| hosts.entry(row.batch.record(row.at).host()).or_default().push(row));
+        let mut hosts = Vec::from_iter(hosts);
+        hosts.sort_unstable_by_key(|(host, _)| *host);
+        for (host, mut rows) in hosts {
+            let series = series_id(db, schema, host)?;
+            rows.sort_by_key(|row| row.time);
+            for rows in rows.chunk_by(|a, b| a.time.floor(span) == b.time.floor(span)) {
+                let earlier = take_tail(db, series, rows, span, self.closing)?;
+                let mut rows: Vec<Row<'_>> =
+                    earlier.iter().rev().flat_map(block::rows).chain(rows.iter().copied()).collect();
+                rows.sort_by_key(|row| row.time);
+                insert(db, series, &rows, &mut self.compressor)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 fn series_id(db: &Connection, schema: i64, host: &str) -> Result<i64> {
@@ -79,7 +90,7 @@ fn series_id(db: &Connection, schema: i64, host: &str) -> Result<i64> {
 }
 
 /// Takes out the small blocks that `rows` are to be joined with, the last first. A damaged one stays.
-fn take_tail(db: &Connection, series: i64, rows: &[Row<'_>], span: Duration) -> Result<Vec<Batch>> {
+fn take_tail(db: &Connection, series: i64, rows: &[Row<'_>], span: Duration, closing: bool) -> Result<Vec<Batch>> {
     let start = rows[0].time.floor(span);
     let mut select = db.prepare_cached(
         "SELECT id, fill FROM blocks WHERE series = ?1 AND last >= ?2 AND last < ?3 AND first >= ?2 ORDER BY last DESC LIMIT 32",
@@ -91,6 +102,7 @@ fn take_tail(db: &Connection, series: i64, rows: &[Row<'_>], span: Duration) -> 
     let new = measure(rows).1;
     let before = |count: usize| new + tail[..count].iter().map(|(_, fill)| fill).sum::<usize>();
     let balanced = (FAN_IN - 1..=tail.len()).rev().find(|&count| tail[count - 1].1 <= before(count - 1));
+    let balanced = balanced.filter(|_| closing || new < BRISK);
     let count = if before(tail.len()) >= FULL { tail.len() } else { balanced.unwrap_or(0) };
     let mut batches = Vec::new();
     for &(id, _) in &tail[..count] {

@@ -26,7 +26,6 @@ use tokio::task::JoinHandle;
 pub(super) use self::archive::Archive;
 use self::members::Member;
 use self::subscriptions::Subscriber;
-use super::follower::Follower;
 use super::home::{self, Home};
 use super::peers::Peers;
 use super::server::{self, Caller};
@@ -98,22 +97,12 @@ pub(super) fn start(
     archive: Archive,
     door: Option<(Endpoint, Credential)>,
 ) -> Result<(Arc<Ranger>, JoinHandle<()>), Error> {
-    let (me, permit, out) = (setup.me.clone(), setup.permit.clone(), setup.out.clone());
+    let me = setup.me.clone();
     let peers = Peers::new(me.name.clone(), door.as_ref().map(|door| door.0.clone()));
     let history = setup.home.as_ref().map(|home| home.join(cairn_store::DIRECTORY));
-    let station = Station::new(setup, peers.clone())?;
+    let station = Station::new(setup, peers)?;
     let handle = station.handle();
-    let follower = Follower {
-        me: me.clone(),
-        registry: registry.clone(),
-        permit,
-        out,
-        listens: true,
-        station: handle.clone(),
-        peers,
-        parsed: None,
-        hung: None,
-    };
+    let follower = station.follower(registry.clone(), true);
     let ranger = Arc::new(Ranger {
         me,
         registry,

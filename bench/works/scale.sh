@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# One ranger under 100, 1,000 and 10,000 simulated patrols. The most also get a deploy and a crash of the ranger.
+# shellcheck source-path=SCRIPTDIR/..
+source lib/figures.sh
+
+each='CPU µs a patrol and second' warm=$(size 30 1)
+
+# steady PATROLS SECONDS
+steady() {
+    local before after
+    next_side
+    start_ranger
+    start_load "$1"
+    deploy ../graphs/load.toml
+    sleep "$warm"
+    before=$(cpu_seconds "$ranger")
+    sleep "$2"
+    after=$(cpu_seconds "$ranger")
+    note "Cairn, $1 patrols" "$each" "1e6 * ($after - $before) / $2 / $1" Cores "($after - $before) / $2" \
+        'Peak RSS MiB' "$(mebibytes "$ranger" VmHWM)"
+}
+
+few=$(size 100 10) more=$(size 1000 20) most=$(size 10000 40)
+for patrols in "$few" "$more"; do
+    steady "$patrols" "$(size 60 2)"
+    finish_load "$patrols"
+done
+steady "$most" "$(size 300 2)"
+
+sed 's/^flush = .*/flush = "900ms"/' ../graphs/load.toml >"$dir/changed.toml"
+began=$EPOCHREALTIME
+deploy "$dir/changed.toml"
+deploying=$(calc "$EPOCHREALTIME - $began")
+[[ $(jq -r '.hosts + ";" + .unreachable' "$dir/deploy.log") == *"sim[00001-$(printf %05d "$most")]"*';' ]] ||
+    fail "the deploy did not reach every patrol"
+
+kill -KILL "$ranger"
+stop "$ranger" 2>/dev/null || true
+began=$EPOCHREALTIME
+start_ranger
+await 300 'every patrol is back' have_joined "$most"
+rejoining=$(calc "$EPOCHREALTIME - $began")
+sleep "$warm"
+peak=$(mebibytes "$ranger" VmHWM)
+finish_load "$most"
+
+side="Cairn, $most patrols"
+table 'One ranger storing 213 counters a second from each simulated patrol'
+ratio "Cairn, $more patrols" "Cairn, $few patrols" "$each" 'at most' 1
+ratio "$side" "Cairn, $more patrols" "$each" 'at most' 1
+figure "Cores with $most" "$(median "$side" Cores)" 'at most' 1
+figure "Peak GiB with $most" "$(median "$side" 'Peak RSS MiB') / 1024" 'at most' 2
+figure 'Seconds for a deploy to reach all' "$deploying" 'at most' 5
+figure 'Seconds for all to rejoin after SIGKILL of the ranger' "$rejoining" 'at most' 60
+figure 'Peak GiB while they caught up' "$peak / 1024" 'at most' 2
+chart scale "$each"

@@ -1,0 +1,99 @@
+//! The table `recent`, where each commit's records wait to be sorted into blocks.
+//!
+//! Hosts are spread over buckets, and the buckets take turns to be sealed. So the work is even, and memory holds one
+//! bucket at a time, however many hosts there are.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use cairn_proto::Batch;
+use rusqlite::{Connection, params};
+
+use super::seal::most_rows;
+use crate::block::{self, Block, Row};
+use crate::format::{self, BUCKETS};
+use crate::{Error, Result};
+
+/// A bucket is sealed once in this time, and when its records would take this much memory.
+pub(super) const SEAL_EVERY: Duration = Duration::from_secs(60);
+const SEAL_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Copy)]
+struct Bucket {
+    bytes: usize,
+    due: Instant,
+}
+
+/// What the table holds.
+pub(super) struct Recent {
+    buckets: BTreeMap<i64, Bucket>,
+    opened: Instant,
+    every: Duration,
+    /// Rows that cannot be read. They stay, for queries to report, until they expire.
+    pub damaged: Vec<i64>,
+}
+
+impl Recent {
+    /// What an earlier writer left is due at once.
+    pub fn open(db: &Connection, every: Duration) -> Result<Recent> {
+        let (mut select, opened) = (db.prepare("SELECT DISTINCT bucket FROM recent")?, Instant::now());
+        let buckets = select.query_map([], |row| Ok((row.get(0)?, Bucket { bytes: 0, due: opened })))?;
+        Ok(Recent { buckets: buckets.collect::<rusqlite::Result<_>>()?, opened, every, damaged: Vec::new() })
+    }
+
+    /// Counts rows that are about to be appended or sealed.
+    pub fn count(&mut self, bucket: i64, rows: &[Row<'_>]) {
+        let next_turn = || {
+            let first = self.opened + self.every / 2 + self.every / BUCKETS as u32 * bucket as u32;
+            first + self.every.mul_f64(first.elapsed().div_duration_f64(self.every).ceil())
+        };
+        let bytes: usize = rows.iter().map(|row| row.batch.bytes() / row.batch.len()).sum();
+        self.buckets.entry(bucket).or_insert_with(|| Bucket { bytes: 0, due: next_turn() }).bytes += bytes;
+    }
+
+    /// Gives the buckets to seal now, and forgets them. That is all of them if they take `most` bytes together.
+    pub fn take_due(&mut self, most: usize) -> Vec<i64> {
+        let (all, now) = (self.buckets.values().map(|bucket| bucket.bytes).sum::<usize>() >= most, Instant::now());
+        let due = self.buckets.extract_if(.., |_, bucket| all || bucket.due <= now || bucket.bytes >= SEAL_BYTES);
+        due.map(|(bucket, _)| bucket).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.buckets.is_empty()
+    }
+
+    /// Takes one schema's records out of a bucket, in the order in which they came.
+    pub fn remove(&mut self, db: &Connection, bucket: i64, schema: &format::Stored) -> Result<Vec<Batch>> {
+        let (mut batches, mut read) = (BTreeMap::new(), Vec::new());
+        let mut select = db.prepare_cached("SELECT id, data FROM recent WHERE schema = ? AND bucket = ?")?;
+        let mut rows = select.query([schema.0, bucket])?;
+        while let Some(row) = rows.next()? {
+            let (id, data): (i64, _) = (row.get(0)?, row.get_ref(1)?.as_blob().unwrap_or_default());
+            match schema.1.as_ref().and_then(|schema| Block::open(schema, data)?.whole()) {
+                Some(batch) => {
+                    batches.insert(id, batch);
+                    read.push(id);
+                }
+                None if self.damaged.contains(&id) => {}
+                None => {
+                    let path = db.path().unwrap_or_default();
+                    tracing::warn!("the store {path} has a damaged block of recent records, which is left as it is");
+                    self.damaged.push(id);
+                }
+            }
+        }
+        let mut delete = db.prepare_cached("DELETE FROM recent WHERE id = ?")?;
+        read.into_iter().try_for_each(|id| delete.execute([id]).map(drop))?;
+        Ok(batches.into_values().collect())
+    }
+}
+
+pub(super) fn append(db: &Connection, bucket: i64, schema: i64, rows: &[Row<'_>]) -> Result<()> {
+    let mut insert =
+        db.prepare_cached("INSERT INTO recent (schema, bucket, first, last, records, data) VALUES (?, ?, ?, ?, ?, ?)")?;
+    for rows in rows.chunks(most_rows(rows[0].batch)) {
+        let block = block::encode(rows, None).map_err(|error| Error(error.to_string()))?;
+        insert.execute(params![schema, bucket, block.first.0, block.last.0, rows.len() as i64, block.data])?;
+    }
+    Ok(())
+}
