@@ -29,8 +29,8 @@ impl Args {
         let files = files?;
         anyhow::ensure!(!files.is_empty(), "{} has no store to copy", from.display());
         let files: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
-        show(global, &serde_json::json!({ "files": files }), |out| {
-            files.iter().try_for_each(|file| writeln!(out, "wrote {file}"))
+        show(global, &serde_json::json!({ "from": from.to_string_lossy(), "files": files }), |out| {
+            files.iter().try_for_each(|file| writeln!(out, "wrote {file}, from {}", from.display()))
         })
     }
 }

@@ -57,6 +57,14 @@ fn hosts_in(graph: &str, text: &str) -> anyhow::Result<HostSet> {
     HostSet::parse(text, &groups).map_err(|problem| anyhow::anyhow!("--on: {}", printable(&problem.to_string())))
 }
 
+/// Advice for a selection that has no records.
+pub fn why_none(selection: &Selection) -> String {
+    let hosts = selection.hosts.as_ref().map(|hosts| {
+        format!("check that --on means the hosts {hosts}, since a group is known only while its graph is at hand; ")
+    });
+    format!("{}`cairn query --tables` shows the times that history has", hosts.unwrap_or_default())
+}
+
 impl Range {
     /// What the flags choose of `table`. With no flags that is all of it, from `Time::MIN` to `Time::MAX`.
     pub fn selection(&self, table: &str, remote: &Remote, global: &Global) -> anyhow::Result<Selection> {

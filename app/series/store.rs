@@ -12,13 +12,19 @@ use cairn_runtime::sinks::metrics::label_value;
 
 use super::rates::Rates;
 use super::steps::{SLACK, Sample, Steps};
-use super::{Chart, Keys, Request, Series, Source, per_second};
+use super::{Chart, Grid, Keys, Request, Series, Source, per_second};
 use crate::cli::find_table;
 
-/// How far outside the range it looks for a counter's baseline, and for the samples that reach into the range.
+/// How far outside the range it looks for a counter's baseline, and for the samples that reach into the range:
+/// half of its length, within these bounds.
 const MARGIN: Duration = Duration::from_secs(120);
+const WIDEST_MARGIN: Duration = Duration::from_secs(3600);
 /// A table's extent only improves a default and a message, so it is not worth a long wait.
 const EXTENT_TIME: Duration = Duration::from_secs(5);
+
+fn margin(grid: &Grid) -> Duration {
+    (grid.to().since(grid.from) / 2).clamp(MARGIN, WIDEST_MARGIN)
+}
 
 impl Source for History {
     fn chart(&self, request: &Request) -> Result<Chart> {
@@ -35,8 +41,8 @@ impl Source for History {
         }
         let selection = Selection {
             hosts: request.hosts.clone(),
-            from: request.grid.from - MARGIN,
-            to: request.grid.to() + MARGIN,
+            from: request.grid.from - margin(&request.grid),
+            to: request.grid.to() + margin(&request.grid),
             fields: Some(columns.iter().map(|column| column.field.clone()).collect()),
             ..Selection::new(&table.name)
         };
@@ -146,7 +152,7 @@ impl Sums<'_> {
         let (id, interval) = ((record.host().to_owned(), keys), record.stamp().interval);
         let pace = sampled.map_or(interval, |sampled| sampled.stamp().interval);
         // What comes and goes outside the range must not use up the limit.
-        let reach = pace.map_or(MARGIN, |pace| pace.saturating_mul(2));
+        let reach = pace.map_or(margin(grid), |pace| pace.saturating_mul(2));
         let near = (grid.from - reach..grid.to() + reach).contains(&record.time());
         if !near || fields.iter().all(|&(_, position)| record.at(position).is_null()) {
             return Ok(());

@@ -32,7 +32,9 @@ holds() {
 # victoria SIDE PROTOCOL PORT SECONDS_A_MESSAGE
 victoria() {
     local server rounds=$(((warm + window + $4) / $4 * $4))
-    start victoria victoria-metrics -httpListenAddr 127.0.0.1:8428 -opentsdbListenAddr 127.0.0.1:4242 -storageDataPath "$dir/victoria"
+    # Each open `put` connection counts as an insert, and by default it allows 4 for each CPU.
+    start victoria victoria-metrics -httpListenAddr 127.0.0.1:8428 -opentsdbListenAddr 127.0.0.1:4242 -storageDataPath "$dir/victoria" \
+        -maxConcurrentInserts $((hosts + 8))
     server=$pid
     await 30 'VictoriaMetrics answers' ask http://127.0.0.1:8428/health -o /dev/null 2>/dev/null
     start feed "$BIN/feed-bench" "$2" "$3" "$hosts" "$rounds" "$4"

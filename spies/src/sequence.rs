@@ -130,13 +130,8 @@ impl Spy for Sequence {
             }
             Values::Ramp => {
                 // Only the first column is converted from integers, which most CPUs do one at a time.
-                let first = slots.len();
-                slots.extend(numbers.clone().filter(|_| fields > 0).map(|seq| (seq.cast_signed() as f64).to_bits()));
-                for field in 1..fields {
-                    slots.extend_from_within(first..first + rows);
-                    let column = &mut slots[first + field * rows..];
-                    column.iter_mut().for_each(|slot| *slot = (f64::from_bits(*slot) + field as f64).to_bits());
-                }
+                let first: Vec<f64> = numbers.clone().map(|seq| seq.cast_signed() as f64).collect();
+                (0..fields).for_each(|field| slots.extend(first.iter().map(|seq| (seq + field as f64).to_bits())));
             }
             Values::Random => {
                 for start in starts(seed, stamp.host, fields) {

@@ -147,17 +147,18 @@ impl Args {
         let mut reader = Reader { history, bar, interrupted, warnings: BTreeSet::new() };
         let counts = write(format, &parts, &mut targets, &mut reader);
         reader.bar.finish_and_clear();
+        let status = if reader.warnings.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
         warn_of(&Vec::from_iter(reader.warnings));
         let counts = counts?;
         targets.iter().try_for_each(Target::sync)?;
         targets.into_iter().try_for_each(Target::publish)?;
         directory.into_iter().for_each(Directory::keep);
 
-        if counts.iter().all(|&records| records == 0) {
-            eprintln!("warning: no record was selected; `cairn query --tables` shows the times that history has");
+        if counts.iter().all(|&records| records == 0) && !parts.is_empty() {
+            eprintln!("warning: no record was selected; {}", super::range::why_none(&parts[0].selection));
         }
         if paths.iter().any(|path| target::is_stream(path)) {
-            return Ok(ExitCode::SUCCESS);
+            return Ok(status);
         }
         let written = || parts.iter().zip(&counts).zip(paths.iter().cycle().map(|path| path.to_string_lossy()));
         let entries: Vec<_> = written()
@@ -168,7 +169,8 @@ impl Args {
                 let records = count(records as usize, "record", "records");
                 writeln!(out, "wrote {records} of {} to {}", part.table.name, printable(&path))
             })
-        })
+        })?;
+        Ok(status)
     }
 
     fn to_stdout(&self) -> bool {

@@ -65,7 +65,7 @@ pub fn find(graph: &Graph, shown: &[StreamId], history: &History, range: &Select
         best.push((table, history.estimate(&Selection { table: table.name.clone(), ..range.clone() })?));
     }
     let is_outside = !best.is_empty() && best.iter().all(|(_, records)| *records == 0);
-    ensure!(!is_outside, "no stored record is in that range; `cairn query --tables` shows the times that history has");
+    ensure!(!is_outside, "no stored record is in that range; {}", crate::cli::range::why_none(range));
     best.retain(|(_, records)| *records > 0);
     best.sort_by_key(|&(_, records)| std::cmp::Reverse(records));
     let table = |stream: &str| best.iter().map(|(table, _)| *table).find(|table| table.stream == stream);

@@ -21,7 +21,12 @@ fn nanos(clock: ClockId) -> i64 {
 
 /// Reads the wall clock and the monotonic clock.
 pub fn now() -> Now {
-    Now { wall: Time(nanos(ClockId::Realtime)), mono: Mono(nanos(ClockId::Monotonic).unsigned_abs()) }
+    Now { wall: Time(nanos(ClockId::Realtime)), mono: mono() }
+}
+
+/// Reads the monotonic clock alone.
+pub fn mono() -> Mono {
+    Mono(nanos(ClockId::Monotonic).unsigned_abs())
 }
 
 /// The CPU time that the calling thread has used. Unlike [`now`], this is a system call.

@@ -10,6 +10,7 @@ use cairn_proto::{Batch, Schema, Time};
 use rusqlite::Connection;
 
 use crate::catalog::{self, Entry, Table};
+use crate::ordered::Ordered;
 use crate::scan::{Filter, Scan};
 use crate::{Error, Result, format};
 
@@ -187,8 +188,9 @@ impl History {
                 Problem::unknown("field", unknown, columns.iter().map(|column| column.field.as_str())).to_string(),
             ));
         }
-        let (mut scan, mut shapes) = (Scan::new(&self.0, at, selection.filter())?, foldhash::HashMap::default());
-        while let Some(piece) = scan.next(&|| false)? {
+        let (mut scan, mut shapes) =
+            (Ordered::new(Scan::new(&self.0, at, selection.filter())?), foldhash::HashMap::default());
+        while let Some(piece) = scan.next()? {
             let whole = &piece.block.schema;
             let (schema, fields) =
                 shapes.entry(whole.id()).or_insert_with(|| narrow(whole, selection.fields.as_deref()));
@@ -203,7 +205,7 @@ impl History {
         Ok(())
     }
 
-    /// What has been left out so far because it is damaged.
+    /// What has been left out so far because it is damaged, and what a query may have meant otherwise.
     pub fn warnings(&self) -> Vec<String> {
         let notes = self.0.notes();
         notes

@@ -8,6 +8,7 @@ mod block;
 mod catalog;
 mod format;
 mod history;
+mod ordered;
 mod scan;
 mod sink;
 mod sql;

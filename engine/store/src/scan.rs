@@ -61,6 +61,8 @@ impl Filter {
 #[derive(Clone, Copy, PartialEq)]
 struct Place {
     recent: bool,
+    /// For recent records. A host's are all in one.
+    bucket: i64,
     id: i64,
     /// Its schema's place in the table.
     schema: usize,
@@ -88,6 +90,8 @@ pub(crate) struct Scan<'a> {
     recent_done: bool,
     /// The host of `places`, unless they are recent.
     host: Option<String>,
+    /// That of the last place that was read.
+    bucket: i64,
     places: VecDeque<Place>,
     cache: VecDeque<(Place, Rc<Block>)>,
     /// The highest revision of each window that has been revised.
@@ -122,6 +126,7 @@ impl<'a> Scan<'a> {
             series,
             recent_done: false,
             host: None,
+            bucket: 0,
             places,
             cache,
             revised,
@@ -187,21 +192,22 @@ impl<'a> Scan<'a> {
         let (db, from, to) = (self.shared.db(self.entry), self.filter.from, self.filter.to);
         let place = |recent, schema| {
             move |row: &rusqlite::Row<'_>| {
-                Ok(Place { recent, id: row.get(0)?, schema, first: Time(row.get(1)?), last: Time(row.get(2)?) })
+                let (first, last) = (Time(row.get(1)?), Time(row.get(2)?));
+                Ok(Place { recent, bucket: row.get(3)?, id: row.get(0)?, schema, first, last })
             }
         };
         let mut places = Vec::new();
         self.host = self.series.front().map(|(host, ..)| host.clone());
         if self.host.is_some() {
             let mut select = db.prepare_cached(
-                "SELECT id, first, last FROM blocks WHERE series = ? AND last >= ? AND last <= ? AND first <= ?",
+                "SELECT id, first, last, 0 FROM blocks WHERE series = ? AND last >= ? AND last <= ? AND first <= ?",
             )?;
             while let Some((_, id, schema)) = self.series.pop_front_if(|(host, ..)| Some(&*host) == self.host.as_ref())
             {
                 places.extend(select.query_map([id, from.0, (to + MAX_SPAN).0, to.0], place(false, schema))?);
             }
         } else if !std::mem::replace(&mut self.recent_done, true) {
-            let mut select = db.prepare_cached("SELECT id, first, last FROM recent WHERE schema = ? AND bucket BETWEEN ? AND ? AND last >= ? AND first <= ?")?;
+            let mut select = db.prepare_cached("SELECT id, first, last, bucket FROM recent WHERE schema = ? AND bucket BETWEEN ? AND ? AND last >= ? AND first <= ?")?;
             let (low, high) =
                 self.filter.host.as_deref().map(format::bucket).map_or((0, i64::MAX), |bucket| (bucket, bucket));
             for (schema, (id, _)) in self.entry.schemas.iter().enumerate().filter(|(at, _)| self.tests[*at].is_some()) {
@@ -211,7 +217,8 @@ impl<'a> Scan<'a> {
             return Ok(false);
         }
         let mut places = places.into_iter().collect::<rusqlite::Result<Vec<_>>>()?;
-        places.sort_by_key(|place| (if place.recent { Time::MIN } else { place.first }, place.id));
+        let by_time = |place: &Place| (!place.recent || self.may_overlap()).then_some((place.bucket, place.first));
+        places.sort_by_key(|place| (by_time(place), place.id));
         self.places = places.into();
         Ok(true)
     }
@@ -239,17 +246,30 @@ impl<'a> Scan<'a> {
             if give_up() {
                 return Err(Error("interrupted".into()));
             }
-            match self.places.pop_front() {
-                Some(place) => {
-                    let piece = self.read(place)?.map(|block| self.piece(place, block));
-                    if let Some(piece) = piece.filter(|piece| !piece.rows.is_empty()) {
-                        return Ok(Some(piece));
-                    }
-                }
-                None if self.find_places()? => {}
-                None => return Ok(None),
+            if self.places.is_empty() && !self.find_places()? {
+                return Ok(None);
+            }
+            if let Some(piece) = self.step()? {
+                return Ok(Some(piece));
             }
         }
+    }
+
+    /// Whether a host's blocks may overlap in time, although no record came late.
+    pub fn may_overlap(&self) -> bool {
+        self.entry.schemas.len() > 1
+    }
+
+    /// When the next block starts, if it may be about the same hosts as the last.
+    pub fn upcoming(&self) -> Option<Time> {
+        self.places.front().filter(|place| place.bucket == self.bucket).map(|place| place.first)
+    }
+
+    /// Reads one more block of the present host, and gives it if it has wanted records.
+    pub fn step(&mut self) -> Result<Option<Piece>> {
+        let Some(place) = self.places.pop_front() else { return Ok(None) };
+        self.bucket = place.bucket;
+        Ok(self.read(place)?.map(|block| self.piece(place, block)).filter(|piece| !piece.rows.is_empty()))
     }
 
     fn piece(&self, place: Place, block: Rc<Block>) -> Piece {

@@ -6,8 +6,12 @@
 mod columns;
 mod varint;
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
+
 use foldhash::HashMap;
 
+pub use self::varint::{get as get_varint, put as put_varint};
 use crate::{Batch, MAX_SLOTS, Schema, SchemaError, SchemaId, column, wire};
 
 /// The most tracks, and so schemas, that the two ends remember. The encoder starts again when it has this many.
@@ -121,7 +125,7 @@ impl Decoder {
             return Err(CodecError::Malformed("its track is not in the table"));
         }
         if let Some(schema) = message.new_schema {
-            let schema = Schema::try_from(schema)?;
+            let schema = shared(Schema::try_from(schema)?);
             if track < self.tracks.last.len() {
                 return Err(CodecError::Malformed("it changes the schema of a track"));
             }
@@ -148,6 +152,21 @@ impl Decoder {
         }
         Ok(batch)
     }
+}
+
+/// One of the same that this thread has decoded lately, since thousands of senders have the same few schemas.
+fn shared(schema: Schema) -> Schema {
+    const REMEMBERED: usize = 64;
+    thread_local!(static LATELY: RefCell<VecDeque<Schema>> = RefCell::default());
+    LATELY.with_borrow_mut(|lately| {
+        let same =
+            |known: &&Schema| **known == schema && known.name() == schema.name() && known.fields() == schema.fields();
+        lately.iter().find(same).cloned().unwrap_or_else(|| {
+            lately.truncate(REMEMBERED - 1);
+            lately.push_front(schema.clone());
+            schema
+        })
+    })
 }
 
 /// Checks that every slot is a value of its type, and takes from `budget` what a copy of the records would need.

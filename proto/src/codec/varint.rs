@@ -25,14 +25,34 @@ pub fn cost(difference: u64) -> usize {
     (64 - zigzag(difference).leading_zeros() as usize).div_ceil(7)
 }
 
-#[inline]
+/// The bit of each byte that says that another follows.
+const MORE: u64 = 0x8080_8080_8080_8080;
+
+/// Writes LEB128. A number of up to eight bytes takes no branch on its length, which in real data is hard to predict.
+#[inline(always)]
 pub fn put(out: &mut Vec<u8>, number: u64) {
-    encode_varint(number, out);
+    if number >> 56 != 0 {
+        return encode_varint(number, out);
+    }
+    let (start, length) = (out.len(), (70 - (number | 1).leading_zeros() as usize) / 7);
+    let spread = number & 0x0fff_ffff | (number & 0x00ff_ffff_f000_0000) << 4;
+    let spread = spread & 0x0000_3fff_0000_3fff | (spread & 0x0fff_c000_0fff_c000) << 2;
+    let spread = spread & 0x007f_007f_007f_007f | (spread & 0x3f80_3f80_3f80_3f80) << 1;
+    out.extend_from_slice(&(spread | MORE >> 8 >> (64 - 8 * length)).to_le_bytes());
+    out.truncate(start + length);
 }
 
-#[inline]
+/// Reads what [`put`] wrote.
+#[inline(always)]
 pub fn get(input: &mut &[u8]) -> Result<u64, CodecError> {
-    decode_varint(input).map_err(|_| SHORT)
+    let word = input.first_chunk().map(|bytes| u64::from_le_bytes(*bytes)).filter(|word| word & MORE != MORE);
+    let Some(word) = word else { return decode_varint(input).map_err(|_| SHORT) };
+    let ends = !word & MORE;
+    *input = &input[ends.trailing_zeros() as usize / 8 + 1..];
+    let spread = word & (ends ^ (ends - 1));
+    let spread = spread & 0x007f_007f_007f_007f | (spread & 0x7f00_7f00_7f00_7f00) >> 1;
+    let spread = spread & 0x0000_3fff_0000_3fff | (spread & 0x3fff_0000_3fff_0000) >> 2;
+    Ok(spread & 0x0fff_ffff | (spread & 0x0fff_ffff_0000_0000) >> 4)
 }
 
 /// Writes `count` differences, which `difference` gives by index.
@@ -67,4 +87,22 @@ pub fn get_differences(input: &mut &[u8], count: usize, out: &mut Vec<u64>) -> R
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_of_every_length_are_coded_as_protobuf_codes_them() {
+        let numbers = (0..64).flat_map(|bits| [1 << bits, (1 << bits) - 1, 0x9e37_79b9_7f4a_7c15 >> bits]);
+        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+        for number in numbers.clone() {
+            put(&mut ours, number);
+            encode_varint(number, &mut theirs);
+        }
+        assert_eq!(ours, theirs);
+        let input = &mut &ours[..];
+        assert!(std::iter::from_fn(|| get(input).ok()).eq(numbers));
+    }
 }

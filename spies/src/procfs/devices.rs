@@ -1,6 +1,6 @@
 //! A spy for a file with one line of counters for each device, as `net` and `disk` read.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
 use cairn_proto::BatchBuilder;
@@ -85,7 +85,7 @@ pub struct Devices<F> {
     source: Source,
     rows: BatchBuilder,
     info: BatchBuilder,
-    known: HashMap<Box<[u8]>, Device>,
+    known: BTreeMap<Box<[u8]>, Device>,
     samples: u64,
     format: PhantomData<F>,
 }
@@ -97,7 +97,7 @@ impl<F: Format> Devices<F> {
             source: Source::new(&config.root, F::FILE),
             rows: BatchBuilder::new(super::schema(name, F::FIELDS)?),
             info: BatchBuilder::new(super::info_schema(name, F::INFO)?),
-            known: HashMap::new(),
+            known: BTreeMap::new(),
             samples: 0,
             format: PhantomData,
         }))

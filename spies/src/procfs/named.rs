@@ -9,17 +9,33 @@ use super::{Flaw, Line, Spec};
 /// The most fields. A recent kernel's `/proc/vmstat` has about 200.
 const MAX_NAMES: usize = 2048;
 
+/// It lies in one piece, since every read comes after a sleep and finds the processor's caches empty.
+#[derive(Clone, Copy, Debug)]
+struct Known {
+    label: [u8; 45],
+    length: u8,
+    position: u16,
+}
+
+impl Known {
+    /// Matches no label.
+    const NONE: Known = Known { label: [0; 45], length: u8::MAX, position: 0 };
+
+    #[inline]
+    fn is(&self, label: &[u8]) -> bool {
+        self.label.get(..self.length.into()) == Some(label)
+    }
+}
+
 /// The fields met so far, and their values in the read under way.
 #[derive(Debug)]
 pub struct Named {
     schema: Schema,
     /// Those of `schema`, and any met since it was made.
     fields: Vec<Field>,
-    /// The kernel's name for each field, or nothing for one that is computed.
-    labels: Vec<Box<[u8]>>,
     positions: HashMap<Box<[u8]>, usize>,
-    /// The field that each line held last time, which saves a look-up on nearly every read.
-    by_line: Vec<usize>,
+    /// The label and field that each line held last time, which saves a look-up on nearly every read.
+    by_line: Vec<Known>,
     /// Each field's slot.
     pub values: Vec<Option<u64>>,
 }
@@ -31,10 +47,9 @@ impl Named {
             known.map(|(label, spec)| (label.as_bytes().into(), spec.field())).unzip();
         Ok(Named {
             schema: Schema::new(name, fields.clone())?,
-            positions: labels.iter().cloned().zip(0..).collect(),
+            positions: labels.into_iter().zip(0..).collect(),
             by_line: Vec::new(),
             values: vec![None; fields.len()],
-            labels,
             fields,
         })
     }
@@ -49,7 +64,7 @@ impl Named {
         describe: impl FnOnce(String) -> Field,
     ) -> Result<(), Flaw> {
         let position = match self.by_line.get(line.number) {
-            Some(&position) if *self.labels[position] == *label => position,
+            Some(known) if known.is(label) => known.position.into(),
             _ => self.find(line, label, describe)?,
         };
         self.values[position] = Some(value);
@@ -69,13 +84,14 @@ impl Named {
                 return Err(line.wrong("the name", label, "one that a new field can take"));
             }
             self.fields.push(describe(name));
-            self.labels.push(label.into());
             self.positions.insert(label.into(), position);
             self.values.push(None);
         }
-        if line.number < MAX_NAMES {
-            self.by_line.resize(self.by_line.len().max(line.number + 1), 0);
-            self.by_line[line.number] = position;
+        let mut known = Known { length: label.len() as u8, position: position as u16, ..Known::NONE };
+        if let Some(room) = known.label.get_mut(..label.len()).filter(|_| line.number < MAX_NAMES) {
+            room.copy_from_slice(label);
+            self.by_line.resize(self.by_line.len().max(line.number + 1), Known::NONE);
+            self.by_line[line.number] = known;
         }
         Ok(position)
     }

@@ -30,8 +30,7 @@ enum Source {
 /// # Errors
 /// If it has none.
 pub fn stores_in(dir: &Path) -> Result<PathBuf, Error> {
-    let running = home::published(&dir.join(home::RUN)).map(|_| dir.join(home::RUN));
-    let homes = running.into_iter().chain([dir.join(home::RANGER), dir.join(home::RUN), dir.into()]);
+    let homes = [dir.join(home::RANGER), dir.join(home::RUN), dir.into()].into_iter();
     homes.map(|home| home.join(cairn_store::DIRECTORY)).find(|path| path.is_dir()).ok_or_else(|| {
         Error::new(format!(
             "{} has no history; a graph needs a `store` stone to keep any, and a ranger elsewhere needs --ranger",

@@ -9,7 +9,7 @@ mod subscription;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cairn_proto::wire::{self, hello::Purpose, request::What, response, switch_request::Action};
 use serde::de::DeserializeOwned;
@@ -28,6 +28,10 @@ pub struct Client {
     connection: Connection,
     driver: Arc<Driver>,
 }
+
+/// How long a client keeps knocking at a ranger that a crowd of patrols is joining, and how often.
+const BUSY_WAIT: Duration = Duration::from_secs(10);
+const BUSY_PAUSE: Duration = Duration::from_millis(100);
 
 /// The directory that `CAIRN_DIR` names, or else `cairn` in the user's directory for state.
 pub fn default_dir() -> Option<PathBuf> {
@@ -61,6 +65,9 @@ impl Client {
     pub fn connect(dir: &Path, ranger: Option<&str>) -> Result<Client, Error> {
         let run = || home::published(&dir.join(home::RUN)).map(|address| (address, dir.join(home::RUN)));
         let local = || home::published(&dir.join(home::RANGER)).map(|address| (address, dir.into()));
+        if ranger.is_none() && run().and(local()).is_some() {
+            tracing::warn!("a ranger uses {} too; this asks `cairn run`, and --ranger asks the ranger", dir.display());
+        }
         let (addresses, dir) =
             ranger.map(|address| (address.into(), dir.into())).or_else(run).or_else(local).ok_or_else(|| {
                 Error::new(format!(
@@ -79,7 +86,15 @@ impl Client {
         })?;
         let mut driver = Driver::start()?;
         let endpoint = driver.endpoint.insert(Endpoint::client(&credential)?).clone();
-        let connecting = async move { endpoint.connect_any(&addresses, |peer| peer.role == Role::Ranger).await };
+        let connecting = async move {
+            let until = Instant::now() + BUSY_WAIT;
+            loop {
+                match endpoint.connect_any(&addresses, |peer| peer.role == Role::Ranger).await {
+                    Err(TransportError::Busy(_)) if Instant::now() < until => tokio::time::sleep(BUSY_PAUSE).await,
+                    result => return result,
+                }
+            }
+        };
         Ok(Client { connection: driver.wait(connecting)??.1, driver: Arc::new(driver) })
     }
 

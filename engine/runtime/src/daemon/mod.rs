@@ -13,6 +13,7 @@ mod peers;
 mod ranger;
 mod readers;
 mod relay;
+mod resident;
 mod runs;
 mod server;
 mod session;

@@ -18,6 +18,7 @@ use super::follower::Follower;
 use super::home::{self, Home, HomeError};
 use super::peers::Peers;
 use super::relay::Relay;
+use super::resident::Code;
 use super::runs::Untold;
 use super::session::{End, Joiner, Post};
 use super::shutdown::{self, Signals};
@@ -30,6 +31,8 @@ use crate::{Error, files};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(2);
+/// The same while the ranger is busy with others.
+const LAST_RETRY_IN_CROWD: Duration = Duration::from_secs(8);
 const FAREWELL: Duration = Duration::from_secs(1);
 /// Each cause is logged once in an outage, and at most this many.
 const MAX_WARNINGS: usize = 16;
@@ -39,7 +42,7 @@ const RUNS: &str = "runs";
 
 pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<(), Error> {
     let PatrolOptions { dir, name, ranger, listen, advertise, permit } = options;
-    let mut signals = Signals::new()?;
+    let (mut signals, code) = (Signals::new()?, Code::find());
     check_host_name(&name)
         .map_err(|why| Error::new(format!("`{}` cannot be a patrol's name: {why}", printable(&name))))?;
     if ["all", super::ranger::NAME].contains(&name.as_str()) {
@@ -86,6 +89,7 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
         Joiner { follower, credential, post: post.clone(), join, assignment: watch::Sender::new(None), joins: 0 };
     let kept = home.as_ref().map(|home| home.path.join(KEPT));
     let assigned = joiner.assignment.subscribe();
+    tokio::spawn(code.release_after(assigned.clone()));
     let keeping = kept.clone().map(|path| tokio::spawn(keep(path, assigned.clone(), untold.clone())));
     let mut joining = tokio::spawn(stay_joined(joiner, endpoint.clone(), ranger, kept));
 
@@ -128,7 +132,7 @@ pub(super) async fn stay_joined(
     addresses.rotate_left(first);
     let (mut pause, mut told) = (FIRST_RETRY, Vec::new());
     loop {
-        let joins = joiner.joins;
+        let (joins, mut longest) = (joiner.joins, LAST_RETRY);
         let why = match endpoint.connect_any(&addresses, |_| true).await {
             Ok((at, connection)) => {
                 addresses.rotate_left(at + 1);
@@ -144,6 +148,10 @@ pub(super) async fn stay_joined(
             {
                 return error.into();
             }
+            Err(error @ TransportError::Busy(_)) => {
+                (pause, longest) = (pause.max(LAST_RETRY), LAST_RETRY_IN_CROWD);
+                error.to_string()
+            }
             Err(error) => error.to_string(),
         };
         if joiner.joins > joins {
@@ -155,7 +163,7 @@ pub(super) async fn stay_joined(
         }
         kept.take().inspect(|path| resume(path, &mut joiner.follower));
         sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
-        pause = LAST_RETRY.min(2 * pause);
+        pause = longest.min(2 * pause);
     }
 }
 

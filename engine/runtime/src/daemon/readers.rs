@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use cairn_core::graph::Fingerprint;
 use cairn_core::node::{Input, Read, SpyId};
-use cairn_proto::{Batch, Stamp};
+use cairn_proto::{Batch, Now, Stamp};
 use cairn_spies::{Pace, Sample, Spy, SpyError};
 
 use super::station::Handle;
@@ -64,7 +64,7 @@ impl Instance {
 /// Reads a spy that is asked as fast as it gives, until it has given a batch's worth. A turn of the node costs many times
 /// what one record does.
 fn gather(spy: &mut dyn Spy, sample: &mut Sample) -> Result<(), SpyError> {
-    let (until, mut rows) = (sample.stamp().clock.map(|began| began + GATHER_FOR), 0);
+    let (began, mut rows) = (clock::now(), 0);
     loop {
         let before = sample.batches.len();
         spy.sample(sample)?;
@@ -73,16 +73,16 @@ fn gather(spy: &mut dyn Spy, sample: &mut Sample) -> Result<(), SpyError> {
         if new == 0 || rows >= GATHER_ROWS || sample.ended || !sample.info.is_empty() {
             return Ok(());
         }
-        let now = clock::now();
-        if Some(now.mono) >= until {
+        let mono = clock::mono();
+        if mono >= began.mono + GATHER_FOR {
             return Ok(());
         }
-        sample.restamp(now);
+        sample.restamp(Now { wall: began.wall + mono.since(began.mono), mono });
     }
 }
 
 fn empty_sample(read: &Read, host: &str) -> Sample {
-    Sample::new(Stamp { time: read.time, host, clock: Some(clock::now().mono), interval: read.interval })
+    Sample::new(Stamp { time: read.time, host, clock: Some(clock::mono()), interval: read.interval })
 }
 
 struct Thread {

@@ -1,10 +1,12 @@
 //! Accepts connections and streams, for the ranger and for relays, and works out who is calling.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use cairn_core::graph::{MAX_GRAPH_BYTES, check_host_name};
 use cairn_proto::text::printable;
 use cairn_proto::wire;
+use tokio::sync::Semaphore;
 
 use super::PROTOCOL;
 use crate::transport::TransportError::{Expired, OtherCluster, PeerExpired, Version};
@@ -14,6 +16,10 @@ use crate::trust::Role;
 /// The largest first frame is a deploy.
 const MAX_HELLO: usize = 2 * MAX_GRAPH_BYTES;
 const HELLO_WAIT: Duration = Duration::from_secs(10);
+/// How many handshakes run at once. Further dialers are told to come back, or a crowd would wait in line until every one of
+/// them had timed out. A slow handshake gives up its turn, so that a few silent dialers cannot shut the door.
+const HANDSHAKES: usize = 256;
+const TURN: Duration = Duration::from_secs(1);
 
 /// Gives each stream, with its first frame, to a task of its own.
 pub(super) async fn serve<F>(
@@ -22,11 +28,15 @@ pub(super) async fn serve<F>(
 ) where
     F: Future<Output = ()> + Send,
 {
+    let handshakes = Arc::new(Semaphore::new(HANDSHAKES));
     while let Some(incoming) = endpoint.accept().await {
+        let Ok(turn) = handshakes.clone().try_acquire_owned() else { continue };
         let handle = handle.clone();
         tokio::spawn(async move {
-            let remote = incoming.remote();
-            let connection = match incoming.finish().await {
+            let (remote, mut handshake) = (incoming.remote(), Box::pin(incoming.finish()));
+            let prompt = tokio::time::timeout(TURN, &mut handshake).await.ok();
+            drop(turn);
+            let connection = match if let Some(result) = prompt { result } else { handshake.await } {
                 Ok(connection) => connection,
                 Err(error @ (OtherCluster(_) | PeerExpired(_) | Expired(_) | Version(_))) => {
                     return tracing::warn!("refused a connection: {error}");

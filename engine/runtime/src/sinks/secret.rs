@@ -52,18 +52,19 @@ impl Secret {
         if let Secret::File(path) = self { Some(path) } else { None }
     }
 
-    /// Reads the value, less the line ending that an editor adds, and tells `redactor` of it.
+    /// Reads the value, less the line ending and blank lines that an editor adds, and tells `redactor` of it.
     pub fn read(&self, redactor: &mut Redactor) -> Result<String, String> {
         let bytes = match self {
             Secret::File(path) => read_file(path)?,
             Secret::Env(name) => std::env::var_os(name).ok_or(format!("{self} is not set"))?.into_encoded_bytes(),
         };
         let text = cairn_proto::text::decode(&bytes).map_err(|why| format!("{self}: {why}"))?;
-        let text = text.trim_end_matches(['\r', '\n']);
+        let last_word = text.trim_end().len();
+        let text = &text[..text[last_word..].find(['\r', '\n']).map_or(text.len(), |at| last_word + at)];
         if text.is_empty() {
             return Err(format!("{self} is empty"));
         }
-        redactor.hide(text);
+        redactor.hide(text.trim());
         Ok(text.into())
     }
 }

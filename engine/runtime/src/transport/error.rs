@@ -30,6 +30,9 @@ pub enum TransportError {
         seconds = CONNECT_TIMEOUT.as_secs()
     )]
     NoAnswer(String),
+    /// The peer turned this end away before any handshake.
+    #[error("{0} is busy with other connections, or is stopping")]
+    Busy(SocketAddr),
     /// The two ends have different authorities.
     #[error("{0} belongs to another cluster; both ends need credentials that stem from the same `cairn init`")]
     OtherCluster(SocketAddr),
@@ -96,7 +99,9 @@ impl TransportError {
             ConnectionError::CidsExhausted => return TransportError::failed(error),
         };
         let is = |alert: AlertDescription| code == TransportErrorCode::crypto(alert.into());
-        if is(AlertDescription::UnknownCA) {
+        if code == TransportErrorCode::CONNECTION_REFUSED {
+            TransportError::Busy(remote)
+        } else if is(AlertDescription::UnknownCA) {
             TransportError::OtherCluster(remote)
         } else if is(AlertDescription::CertificateExpired) {
             if ours { TransportError::PeerExpired(remote) } else { TransportError::Expired(remote) }

@@ -28,7 +28,9 @@ static ALGORITHMS: WebPkiSupportedAlgorithms = WebPkiSupportedAlgorithms {
 fn provider() -> Arc<CryptoProvider> {
     // QUIC needs this suite for its first packets anyway, and it is the fastest on servers' processors.
     let cipher_suites = vec![ring::cipher_suite::TLS13_AES_128_GCM_SHA256];
-    Arc::new(CryptoProvider { cipher_suites, ..ring::default_provider() })
+    // Left to choose, the two ends agree on P-384, which takes several times as long as all the rest of a handshake.
+    let kx_groups = vec![ring::kx_group::X25519];
+    Arc::new(CryptoProvider { cipher_suites, kx_groups, ..ring::default_provider() })
 }
 
 pub(super) fn client(credential: &Credential) -> Result<rustls::ClientConfig, Error> {

@@ -3,7 +3,7 @@
 use cairn_proto::{Heap, MAX_SLOTS, Type};
 use foldhash::HashMap;
 
-use super::numbers::{fill_floats, fill_integers, get, put, put_floats, put_integers};
+use super::numbers::{fill_floats, fill_integers, get, put, put_floats, put_integers, put_integers_quickly};
 
 const NO_NULLS: u8 = 0;
 const SOME_NULLS: u8 = 1;
@@ -13,9 +13,13 @@ const ALL_NULL: u8 = 2;
 pub type Cell<'a> = (Option<u64>, &'a Heap);
 
 /// Codes numbers or bools, of which none is null. It uses `slots` up.
-pub fn encode_plain(out: &mut Vec<u8>, ty: Type, slots: &mut [u64]) {
+pub fn encode_plain(out: &mut Vec<u8>, ty: Type, slots: &mut [u64], to_last: bool) {
     out.push(NO_NULLS);
-    if ty == Type::F64 { put_floats(out, slots) } else { put_integers(out, slots) }
+    match ty {
+        Type::F64 => put_floats(out, slots),
+        _ if to_last => put_integers(out, slots),
+        _ => put_integers_quickly(out, slots),
+    }
 }
 
 pub fn is_plain(input: &[u8], ty: Type) -> bool {

@@ -86,6 +86,7 @@ pub fn encode(rows: &[Row<'_>], compressor: Option<&mut zstd::bulk::Compressor<'
     let plain = plain_columns(&rows);
     let strides: Vec<_> = rows.iter().map(|row| (&row.batch.parts().slots[row.at..], row.batch.len())).collect();
     let mut slots = Vec::new();
+    body.reserve(3 * rows.len() * sample.columns());
     for (at, plain) in plain.into_iter().enumerate() {
         let (ty, start, ranged) = (sample.column_type(at), body.len(), with_ranges && at >= columns::field(0));
         if plain {
@@ -94,7 +95,7 @@ pub fn encode(rows: &[Row<'_>], compressor: Option<&mut zstd::bulk::Compressor<'
             if ranged {
                 ranges::add_numbers(&mut ranges, ty, slots.iter().copied());
             }
-            column::encode_plain(&mut body, ty, &mut slots);
+            column::encode_plain(&mut body, ty, &mut slots, compressor.is_some());
         } else {
             cells.clear();
             cells.extend(rows.iter().map(|row| (row.batch.column(at).get(row.at), &row.batch.parts().heap)));

@@ -1,19 +1,14 @@
 //! Runs of numbers as few bytes as a general compressor can then make of them.
 
-use prost::encoding::{decode_varint, encode_varint};
+pub use cairn_proto::codec::put_varint as put;
 
 const POWERS_OF_TEN: [f64; 7] = [1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6];
 /// In place of a power of ten: the floats follow as bits.
 const BITS: u8 = u8::MAX;
 
-#[inline]
-pub fn put(out: &mut Vec<u8>, number: u64) {
-    encode_varint(number, out);
-}
-
-#[inline]
+#[inline(always)]
 pub fn get(input: &mut &[u8]) -> Option<u64> {
-    decode_varint(input).ok()
+    cairn_proto::codec::get_varint(input).ok()
 }
 
 fn zigzag(number: i64) -> u64 {
@@ -66,6 +61,18 @@ pub fn put_integers(out: &mut Vec<u8>, values: &mut [u64]) {
     for &step in &*steps {
         put(out, zigzag(step.wrapping_sub(before).cast_signed()));
         before = if twice { step } else { 0 };
+    }
+}
+
+/// The same form, with no search for the smallest.
+pub fn put_integers_quickly(out: &mut Vec<u8>, values: &[u64]) {
+    let Some((&first, others)) = values.split_first() else { return };
+    put(out, zigzag(first.cast_signed()));
+    if others.iter().any(|&value| value != first) {
+        out.extend([1, 0]);
+        values.windows(2).for_each(|pair| put(out, zigzag(pair[1].wrapping_sub(pair[0]).cast_signed())));
+    } else if !others.is_empty() {
+        out.push(0);
     }
 }
 

@@ -37,6 +37,10 @@ fn time_at(context: &Context<'_>, at: usize) -> rusqlite::Result<Option<Time>> {
     Some(context.get_raw(at)).filter(|value| *value != ValueRef::Null).map(time_of).transpose().map_err(wrong)
 }
 
+fn number_at(context: &Context<'_>, at: usize) -> rusqlite::Result<Option<f64>> {
+    context.get(at).map_err(|_| wrong("a function of numbers was given text"))
+}
+
 fn span_at(context: &Context<'_>, at: c_int) -> rusqlite::Result<Duration> {
     let parse = |value: ValueRef<'_>| {
         value.as_str().map_err(|_| "write a duration as text, like '5m'".to_owned())?.parse::<Span>()
@@ -81,14 +85,10 @@ pub(super) fn register(db: &Connection, run: &Arc<Run>) -> rusqlite::Result<()> 
     ];
     let finite = |number: Option<f64>| number.filter(|number| number.is_finite());
     for (name, function) in unary {
-        db.create_scalar_function(name, 1, PURE, move |context| {
-            Ok(finite(context.get::<Option<f64>>(0)?.map(function)))
-        })?;
+        db.create_scalar_function(name, 1, PURE, move |context| Ok(finite(number_at(context, 0)?.map(function))))?;
     }
     db.create_scalar_function("pow", 2, PURE, move |context| {
-        Ok(finite(
-            context.get::<Option<f64>>(0)?.zip(context.get::<Option<f64>>(1)?).map(|(base, power)| base.powf(power)),
-        ))
+        Ok(finite(number_at(context, 0)?.zip(number_at(context, 1)?).map(|(base, power)| base.powf(power))))
     })?;
     db.create_aggregate_function("quantile", 2, PURE, Quantile)?;
     db.create_aggregate_function("stddev", 1, PURE, Deviation)
@@ -104,7 +104,7 @@ impl Aggregate<(Vec<f64>, f64), Option<f64>> for Quantile {
     }
 
     fn step(&self, context: &mut Context<'_>, (values, _): &mut (Vec<f64>, f64)) -> rusqlite::Result<()> {
-        values.extend(context.get::<Option<f64>>(0)?);
+        values.extend(number_at(context, 0)?);
         if values.len() > MAX_VALUES {
             Err(wrong(format!("a quantile takes at most {MAX_VALUES} values")))
         } else {
@@ -130,7 +130,7 @@ impl Aggregate<[f64; 3], Option<f64>> for Deviation {
     }
 
     fn step(&self, context: &mut Context<'_>, [count, mean, squares]: &mut [f64; 3]) -> rusqlite::Result<()> {
-        if let Some(value) = context.get::<Option<f64>>(0)? {
+        if let Some(value) = number_at(context, 0)? {
             let before = value - *mean;
             *count += 1.0;
             *mean += before / *count;

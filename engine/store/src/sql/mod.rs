@@ -1,6 +1,7 @@
 //! Read-only SQL. A query runs in an empty SQLite database in memory, in which each stream is a virtual table.
 
 mod functions;
+mod lint;
 mod listing;
 mod table;
 
@@ -162,6 +163,7 @@ impl History {
         if statement.column_count() == 0 || !statement.readonly() {
             return Err(Error(if sql.trim().is_empty() { "the query is empty" } else { READ_ONLY }.into()));
         }
+        lint::warnings(sql).into_iter().for_each(|warning| self.0.warn(warning));
         let declared: Vec<Option<String>> =
             statement.columns().map(|column| column.decl_type().map(String::from)).collect();
         let columns = statement.column_names().map(|name| Output { name: name.into() }).collect();

@@ -219,13 +219,24 @@ unsafe impl VTabCursor for Cursor<'_> {
         {
             self.narrow(&mut filter, word.as_bytes()[0].into(), word[1..].parse().map_err(failure)?, value)?;
         }
+        // A group's name reads as a host's, and hosts nearly always have a number.
+        let mut lists = filter.listed.iter().map(ToString::to_string);
+        let like_group = lists.find(|list| !list.contains(|c: char| c.is_ascii_digit()));
         match &mut self.scan {
             Some(scan) => scan.restart(filter).map_err(failure)?,
             None => {
                 self.scan = Some(Scan::new(&self.stream.run.history.0, self.stream.table, filter).map_err(failure)?)
             }
         }
-        self.next_piece()
+        self.next_piece()?;
+        if let Some(list) = like_group.filter(|_| self.piece.is_none()) {
+            self.stream
+                .run
+                .history
+                .0
+                .warn(format!("found no record of `{list}`; MATCH takes a host list, and knows no groups"));
+        }
+        Ok(())
     }
 
     fn next(&mut self) -> rusqlite::Result<()> {

@@ -54,7 +54,7 @@ impl Client {
     pub fn with_scheme(keys: &Keys, scheme: &str) -> Result<Client, String> {
         let mut redactor = Redactor::default();
         let url = keys.url.read(&mut redactor)?;
-        let url = url.split('#').next().unwrap_or_default();
+        let url = url.trim().split('#').next().unwrap_or_default();
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
         let place = match &keys.url {
             Text::Plain(_) if holds_secret(url) => "the server".into(),
@@ -80,7 +80,7 @@ impl Client {
             headers.insert(header, value(name, text.read(&mut redactor)?)?);
         }
         if let Some(token) = &keys.token {
-            headers.insert(AUTHORIZATION, value("token", format!("{scheme} {}", token.read(&mut redactor)?))?);
+            headers.insert(AUTHORIZATION, value("token", format!("{scheme} {}", token.read(&mut redactor)?.trim()))?);
         }
         if let Some(user) = &keys.user {
             let password = keys.password.as_ref().map(|secret| secret.read(&mut redactor)).transpose()?;
@@ -97,6 +97,8 @@ impl Client {
             .timeout_global(Some(keys.timeout.map_or(TIMEOUT, |timeout| timeout.0)));
         if uri.scheme_str() == Some("https") {
             config = config.tls_config(tls::config(keys)?);
+        } else if keys.ca_file.is_some() || keys.cert_file.is_some() {
+            return Err(format!("this sink has files for TLS, and {place} does not start with `https://`"));
         }
         Ok(Client { agent: config.build().into(), base: base.into(), query: query.into(), place, headers, redactor })
     }
@@ -130,7 +132,10 @@ impl Client {
             200..=299 => return Ok(true),
             300..=399 => "; redirects are not followed, so set `url` to the final address",
             401 | 403 | 407 => "; check the credentials",
-            404 | 405 => "; check `url`",
+            404 if reply.reason.contains("database not found") => "; check `database`",
+            404 | 405 | 415 => "; check `url`",
+            // How VictoriaMetrics says 404.
+            400 if reply.reason.contains("unsupported path requested") => "; check the path in `url`",
             408 | 429 => "",
             // How servers in Go and nginx answer a client that does not speak TLS.
             400 if reply.reason.contains("to an HTTPS server") || reply.reason.contains("to HTTPS port") => {

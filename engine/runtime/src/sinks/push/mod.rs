@@ -61,11 +61,11 @@ impl Sent {
     }
 }
 
-/// Long numbers in the reason are times or values, which would make each refusal a reason of its own.
+/// Long numbers in the reason are times, ports or values, which would make each refusal a reason of its own.
 fn note_refusal(notes: &mut Notes, what: &str, reason: &str, count: usize) {
     let chars: Vec<char> = reason.chars().collect();
     let runs = chars.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit());
-    let reason: String = runs.flat_map(|run| if run.len() > 5 { &['N'] } else { run }).collect();
+    let reason: String = runs.flat_map(|run| if run.len() > 4 { &['N'] } else { run }).collect();
     notes.add(&format!("dropped {what}: the server answered {reason}"), count as u64);
 }
 

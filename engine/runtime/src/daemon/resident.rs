@@ -1,0 +1,72 @@
+//! Keeps a patrol's resident memory to the code that it runs in every round.
+//!
+//! Starting, joining and reading a graph touch megabytes of the program once, and the kernel maps their neighbours too.
+//! Those pages stay counted against the node until they are given back. One that is needed again is mapped again.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use rustix::mm::{Advice, madvise};
+use tokio::sync::watch;
+
+/// By then the first rounds of a new graph are over.
+const SETTLED: Duration = Duration::from_millis(1500);
+
+/// The mappings of the program and the libraries that it started with, which are never unloaded.
+pub(super) struct Code(Vec<Range<usize>>);
+
+impl Code {
+    /// Call this before any other thread runs.
+    pub fn find() -> Code {
+        Code(untouched(&std::fs::read_to_string("/proc/self/smaps").unwrap_or_default()))
+    }
+
+    /// Gives the pages back a little after each change.
+    pub async fn release_after<T>(self, mut changes: watch::Receiver<T>) {
+        while changes.changed().await.is_ok() {
+            tokio::time::sleep(SETTLED).await;
+            for range in &self.0 {
+                // SAFETY: the mapping cannot be written and never was, so each page comes back from its file as it is.
+                #[allow(unsafe_code)]
+                let _ = unsafe { madvise(range.start as *mut _, range.len(), Advice::LinuxDontNeed) };
+            }
+        }
+    }
+}
+
+/// The read-only mappings of files that the loader has not changed.
+fn untouched(smaps: &str) -> Vec<Range<usize>> {
+    let (mut found, mut mapping) = (Vec::new(), None);
+    for line in smaps.lines() {
+        match line.split_ascii_whitespace().collect::<Vec<_>>()[..] {
+            ["Anonymous:" | "Swap:", size, ..] => mapping = mapping.filter(|_| size == "0"),
+            ["VmFlags:", ..] => found.extend(mapping.take()),
+            [range, "r--p" | "r-xp", _, _, _, path, ..] if path.starts_with('/') => {
+                let address = |text| usize::from_str_radix(text, 16).ok();
+                mapping = range.split_once('-').and_then(|(start, end)| Some(address(start)?..address(end)?));
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_can_come_back_from_its_file_is_given_back() {
+        let mapping =
+            |head, anonymous, swap| format!("{head}\nAnonymous: {anonymous} kB\nSwap: {swap} kB\nVmFlags: rd\n");
+        let smaps = [
+            mapping("1000-2000 r-xp 0 fe:00 7 /usr/bin/cairn", 0, 0),
+            mapping("2000-3000 r--p 0 fe:00 7 /usr/bin/cairn", 4, 0),
+            mapping("3000-4000 r--p 0 fe:00 7 /usr/bin/cairn", 0, 4),
+            mapping("4000-5000 rw-p 0 fe:00 7 /usr/bin/cairn", 0, 0),
+            mapping("5000-6000 r-xp 0 00:00 0 [vdso]", 0, 0),
+            mapping("6000-7000 r--p 0 fe:00 8 /lib/libc.so.6", 0, 0),
+        ];
+        assert_eq!(untouched(&smaps.concat()), [0x1000..0x2000, 0x6000..0x7000]);
+    }
+}
