@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Batch, Heap, Mono, Parts, Schema, Time, Value, column};
+use crate::{Batch, Heap, Mono, Parts, Schema, Time, Type, Value, column};
 
 /// What every record has besides its fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,6 +114,18 @@ impl Row<'_> {
     pub fn set<'v>(&mut self, position: usize, value: impl Into<Value<'v>>) -> &mut Self {
         self.cells[position] = self.heap.push(self.schema.fields()[position].ty, &value.into());
         self.next = position + 1;
+        self
+    }
+
+    /// As [`push`](Self::push) for each of a run of whole numbers, and quicker.
+    #[inline]
+    pub fn push_all(&mut self, numbers: impl IntoIterator<Item = Option<u64>>) -> &mut Self {
+        for number in numbers {
+            match self.schema.fields()[self.next].ty {
+                Type::U64 => (self.cells[self.next], self.next) = (number, self.next + 1),
+                _ => _ = self.push(number),
+            }
+        }
         self
     }
 

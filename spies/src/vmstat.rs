@@ -56,6 +56,9 @@ impl Spy for Vmstat {
     fn sample(&mut self, out: &mut Sample) -> Result<(), SpyError> {
         let text = self.source.read()?;
         text.each_line(out, |mut line, _| {
+            if self.named.set_as_before(line) {
+                return Ok(());
+            }
             let (label, word) = (line.word(), line.word());
             let value =
                 procfs::number(word).ok_or_else(|| line.wrong(&procfs::to_text(label), word, "a whole number"))?;

@@ -83,7 +83,7 @@ impl Alarm {
             // Each expiry is a new edge and setting the timer clears its count, so there is no need to read it.
             ready.clear_ready();
             // The edge may be that of an earlier setting.
-            if self.due.take_if(|due| *due <= now().mono).is_some() {
+            if self.due.take_if(|due| *due <= mono()).is_some() {
                 return;
             }
         }

@@ -141,11 +141,7 @@ impl<F: Format> Spy for Devices<F> {
                 (device.facts, device.checked) = (facts, now);
             }
             let write = |builder: &mut BatchBuilder, numbers: &[Option<u64>]| {
-                let mut row = builder.row(stamp);
-                row.push(device.name.as_str()).push(device.facts.kind);
-                for &number in numbers {
-                    row.push(number);
-                }
+                builder.row(stamp).push(device.name.as_str()).push(device.facts.kind).push_all(numbers.iter().copied());
             };
             write(rows, numbers);
             if news {

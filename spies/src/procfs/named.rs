@@ -54,6 +54,18 @@ impl Named {
         })
     }
 
+    /// Sets a field from a line with just the label that it had last time, a space and a number. False for any other line.
+    #[inline]
+    pub fn set_as_before(&mut self, mut line: Line<'_>) -> bool {
+        let mut set = || {
+            let known = self.by_line.get(line.number)?;
+            line.rest = line.rest.strip_prefix(known.label.get(..known.length.into())?)?.strip_prefix(b" ")?;
+            self.values[usize::from(known.position)] = Some(line.plain_number(1)?);
+            Some(())
+        };
+        set().is_some()
+    }
+
     /// Sets the field that the kernel calls `label`. If that is new, `describe` makes a field from its snake case.
     #[inline]
     pub fn set(

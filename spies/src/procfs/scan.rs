@@ -28,7 +28,9 @@ pub struct Line<'a> {
 
 /// The lines that are not blank.
 pub fn lines(bytes: &[u8]) -> impl Iterator<Item = Line<'_>> {
-    let all = bytes.split(|&byte| byte == b'\n').zip(1..);
+    let mut start = 0;
+    let ends = memchr::memchr_iter(b'\n', bytes).chain([bytes.len()]);
+    let all = ends.map(move |end| &bytes[std::mem::replace(&mut start, end + 1)..end]).zip(1..);
     all.map(|(line, number)| Line { number, rest: line.trim_ascii() }).filter(|line| !line.rest.is_empty())
 }
 
@@ -95,6 +97,26 @@ impl<'a> Line<'a> {
     /// The next word as a number, times `factor`.
     #[inline]
     pub fn scaled(&mut self, item: &str, factor: u64) -> Result<u64, Flaw> {
+        match self.plain_number(factor) {
+            Some(value) => Ok(value),
+            None => self.odd_number(item, factor),
+        }
+    }
+
+    /// Takes spaces and up to 19 digits in one pass, if that is the next word.
+    #[inline]
+    pub fn plain_number(&mut self, factor: u64) -> Option<u64> {
+        let start = self.rest.iter().position(|&byte| byte != b' ')?;
+        let (mut rest, mut value) = (&self.rest[start..], 0_u64);
+        while let [digit @ b'0'..=b'9', more @ ..] = rest {
+            (rest, value) = (more, value.wrapping_mul(10).wrapping_add((digit - b'0').into()));
+        }
+        let is_plain = (1..20).contains(&(self.rest.len() - start - rest.len())) && matches!(rest, [] | [b' ', ..]);
+        value.checked_mul(factor).filter(|_| is_plain).inspect(|_| self.rest = rest)
+    }
+
+    #[cold]
+    fn odd_number(&mut self, item: &str, factor: u64) -> Result<u64, Flaw> {
         let word = self.word();
         let value = number(word).and_then(|value| value.checked_mul(factor));
         value.ok_or_else(|| self.wrong(item, word, "a whole number in range"))

@@ -95,9 +95,7 @@ impl Times {
 
     /// Adds the values of [`FIELDS`].
     pub fn write(&self, row: &mut Row<'_>) {
-        row.push(self.busy()).push(self.total());
-        for (at, &ms) in self.ms.iter().enumerate() {
-            row.push((at < self.present).then_some(ms));
-        }
+        row.push_all([Some(self.busy()), Some(self.total())]);
+        row.push_all(self.ms.iter().enumerate().map(|(at, &ms)| (at < self.present).then_some(ms)));
     }
 }

@@ -24,7 +24,7 @@ pub const MAX_RELAY_STREAMS: u32 = 32_768;
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(12);
 const KEEP_ALIVE: Duration = Duration::from_secs(4);
-/// Far above a cluster's round trip, as it must also cover a queue of handshakes. A lost first packet costs 60 ms.
+/// Far above a cluster's round trip, as it must also cover a queue of handshakes. A lost first packet costs 260 ms.
 const INITIAL_RTT: Duration = Duration::from_millis(20);
 
 /// Bytes that may arrive unread on one stream. Windows are limits, and take no memory until they fill.
@@ -50,8 +50,12 @@ const MAX_WAITING_BYTES: u64 = 32 << 20;
 fn transport(streams: u32, keep_alive: Option<Duration>) -> Arc<TransportConfig> {
     let mut discovery = MtuDiscoveryConfig::default();
     discovery.upper_bound(MAX_PACKET);
+    // An acknowledgement that waited for its timer would cost a wake-up of its own.
+    let mut acknowledgements = AckFrequencyConfig::default();
+    acknowledgements.ack_eliciting_threshold(VarInt::from_u32(0));
     let mut config = TransportConfig::default();
     config
+        .ack_frequency_config(Some(acknowledgements))
         .max_concurrent_bidi_streams(streams.into())
         .max_concurrent_uni_streams(VarInt::from_u32(0))
         .datagram_receive_buffer_size(None)
@@ -62,11 +66,6 @@ fn transport(streams: u32, keep_alive: Option<Duration>) -> Arc<TransportConfig>
         .keep_alive_interval(keep_alive)
         .initial_rtt(INITIAL_RTT)
         .mtu_discovery_config(Some(discovery));
-    if std::env::var("ACK").unwrap_or("s".into()).contains(if keep_alive.is_some() { 'c' } else { 's' }) {
-        let mut acks = AckFrequencyConfig::default();
-        acks.ack_eliciting_threshold(VarInt::from_u32(0));
-        config.ack_frequency_config(Some(acks));
-    }
     Arc::new(config)
 }
 

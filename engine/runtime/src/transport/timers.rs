@@ -20,6 +20,10 @@ use crate::clock::{self, Alarm};
 /// A deadline further off than this is a keep-alive or an idle timeout. It waits for the next whole second, when most
 /// spies wake the process anyway.
 const DISTANT: Duration = Duration::from_secs(2);
+/// Between this and `DISTANT` it is a probe for a packet that may be lost. On a cluster's network QUIC probes after 26 ms,
+/// so a peer that is busy for a moment would get twice the packets from everyone. It waits as much longer as TCP does.
+const PROBE: Duration = Duration::from_millis(20);
+const FORBEARANCE: Duration = Duration::from_millis(200);
 const SECOND: Duration = Duration::from_secs(1);
 
 /// A deadline, and the timer's own number.
@@ -79,7 +83,7 @@ async fn keep(table: Weak<Mutex<Table>>, mut alarm: Alarm) {
         let Some(table) = table.upgrade() else { return Poll::Ready(()) };
         let mut table = lock(&table);
         loop {
-            let now = clock::now().mono;
+            let now = clock::mono();
             while let Some(entry) = table.waiting.first_entry().filter(|entry| entry.key().0 <= now) {
                 entry.remove().wake();
             }
@@ -112,7 +116,11 @@ impl Runtime for Timers {
 fn due(deadline: Instant) -> Mono {
     let left = deadline.saturating_duration_since(Instant::now());
     let now = clock::now();
-    if left > DISTANT { now.mono_at((now.wall + left).floor(SECOND) + SECOND) } else { now.mono + left }
+    match left {
+        _ if left > DISTANT => now.mono_at((now.wall + left).floor(SECOND) + SECOND),
+        _ if left > PROBE => now.mono + left + FORBEARANCE,
+        _ => now.mono + left,
+    }
 }
 
 #[derive(Debug)]
@@ -167,7 +175,7 @@ mod tests {
         let timers = Timers::start().unwrap();
         let (mut timer, mut other) =
             (timers.new_timer(Instant::now()), timers.new_timer(Instant::now() + 3600 * SECOND));
-        for wait in [5 * MS, Duration::ZERO, 20 * MS] {
+        for wait in [5 * MS, Duration::ZERO, 30 * MS] {
             timer.as_mut().reset(Instant::now() + 3600 * SECOND);
             assert!(!rings(&mut timer, MS).await && !rings(&mut other, MS).await);
             let deadline = Instant::now() + wait;
