@@ -1,7 +1,9 @@
 //! The system's clocks, and an alarm that wakes the process once, on time.
 
+use std::future::poll_fn;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use cairn_proto::{Mono, Now, Time};
@@ -78,16 +80,21 @@ impl Alarm {
 
     /// Waits for the time that is set, and leaves the alarm unset. Never returns early. Cancel-safe.
     pub async fn ring(&mut self) {
+        poll_fn(|cx| self.poll_ring(cx)).await
+    }
+
+    /// The same, for a caller that is a future itself.
+    pub fn poll_ring(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         // Waiting fails only when the runtime shuts down, and then nothing is due any more.
-        while let Ok(mut ready) = self.timer.readable().await {
+        while let Poll::Ready(Ok(mut ready)) = self.timer.poll_read_ready(cx) {
             // Each expiry is a new edge and setting the timer clears its count, so there is no need to read it.
             ready.clear_ready();
             // The edge may be that of an earlier setting.
             if self.due.take_if(|due| *due <= mono()).is_some() {
-                return;
+                return Poll::Ready(());
             }
         }
-        std::future::pending().await
+        Poll::Pending
     }
 }
 

@@ -39,6 +39,8 @@ const SOCKET_BUFFER: usize = 8 << 20;
 
 /// quinn hands the kernel ten packets as one datagram, which must stay under 64 KiB.
 const MAX_PACKET: u16 = 6500;
+/// The search for the largest packet stops when it is this close. Each probe costs its receiver as much as a signature.
+const PACKET_STEP: u16 = 1024;
 /// quinn reserves 2,048 times the largest packet that it will take, and a patrol receives little.
 const MAX_PACKET_TO_PATROL: u16 = 1472;
 
@@ -49,7 +51,7 @@ const MAX_WAITING_BYTES: u64 = 32 << 20;
 
 fn transport(streams: u32, keep_alive: Option<Duration>) -> Arc<TransportConfig> {
     let mut discovery = MtuDiscoveryConfig::default();
-    discovery.upper_bound(MAX_PACKET);
+    discovery.upper_bound(MAX_PACKET).minimum_change(PACKET_STEP);
     // An acknowledgement that waited for its timer would cost a wake-up of its own.
     let mut acknowledgements = AckFrequencyConfig::default();
     acknowledgements.ack_eliciting_threshold(VarInt::from_u32(0));

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::io;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::{Context, Poll, Waker};
@@ -88,7 +88,7 @@ async fn keep(table: Weak<Mutex<Table>>, mut alarm: Alarm) {
                 entry.remove().wake();
             }
             alarm.set(table.first());
-            if pin!(alarm.ring()).poll(cx).is_pending() {
+            if alarm.poll_ring(cx).is_pending() {
                 table.keeper = Some(cx.waker().clone());
                 return Poll::Pending;
             }
