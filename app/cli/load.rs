@@ -27,6 +27,9 @@ pub struct Args {
     /// Their names are this and five digits, from 00001
     #[arg(long, default_value = "sim", value_parser = prefix)]
     prefix: String,
+    /// Spread their clocks over this long, so that this process need not sample for all of them at once
+    #[arg(long, value_name = "TIME", default_value = "0s")]
+    spread: Span,
     /// Stop after this long [default: at a signal]
     #[arg(long = "for", value_name = "TIME")]
     lasts: Option<Span>,
@@ -39,7 +42,13 @@ fn prefix(text: &str) -> Result<String, String> {
 impl Args {
     pub fn run(self, global: &Global, registry: Registry) -> anyhow::Result<ExitCode> {
         let names = (1..=self.patrols).map(|number| format!("{}{number:05}", self.prefix)).collect();
-        let options = LoadOptions { dir: global.dir()?, ranger: self.ranger, names, lasts: self.lasts.map(|it| it.0) };
+        let options = LoadOptions {
+            dir: global.dir()?,
+            ranger: self.ranger,
+            names,
+            spread: self.spread.0,
+            lasts: self.lasts.map(|it| it.0),
+        };
         daemon::load(options, registry, |tally| {
             let Tally { seconds, patrols, joined, produced, delivered, pending, lost } = tally;
             // A reader that has gone does not end the trial.

@@ -38,9 +38,9 @@ check_delivery() {
         and all(.routes[]; .delivered == .produced)' "$dir/status.log" >/dev/null || fail "not every record arrived"
 }
 
-# start_load PATROLS: starts simulated patrols, sets `load` to their process, and waits until they have joined.
+# start_load PATROLS [FLAG]...: starts simulated patrols, sets `load` to their process, and waits until they have joined.
 start_load() {
-    start load "$BIN/cairn" load --patrols "$1" --json
+    start load "$BIN/cairn" load --patrols "$@" --json
     load=$pid
     await 120 "$1 patrols have joined" have_joined "$1"
 }

@@ -10,7 +10,7 @@ steady() {
     local before after
     next_side
     start_ranger
-    start_load "$1"
+    start_load "$1" --spread 1s
     deploy ../graphs/load.toml
     sleep "$warm"
     before=$(cpu_seconds "$ranger")
@@ -27,7 +27,7 @@ for patrols in "$few" "$more"; do
 done
 steady "$most" "$(size 300 2)"
 
-sed 's/^flush = .*/flush = "900ms"/' ../graphs/load.toml >"$dir/changed.toml"
+sed 's/^max_size = .*/max_size = "30GiB"/' ../graphs/load.toml >"$dir/changed.toml"
 began=$EPOCHREALTIME
 deploy "$dir/changed.toml"
 deploying=$(calc "$EPOCHREALTIME - $began")

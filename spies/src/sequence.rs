@@ -1,5 +1,7 @@
 //! The `sequence` spy: synthetic, numbered records for load tests and for proving that none is lost.
 
+use std::sync::OnceLock;
+
 use cairn_proto::kind::{About, Key, Problem, Problems, Shape};
 use cairn_proto::{Batch, Field, Heap, MAX_FIELDS, MAX_SLOTS, Parts, Schema, SchemaError, Type, column};
 use serde::Deserialize;
@@ -12,7 +14,7 @@ pub(crate) struct Sequence {
     next: u64,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(default)]
 pub(crate) struct Config {
     count: Option<u64>,
@@ -20,11 +22,14 @@ pub(crate) struct Config {
     rows: usize,
     values: Values,
     seed: u64,
+    /// Made once, since thousands of simulated patrols may share this.
+    #[serde(skip)]
+    schema: OnceLock<Result<Schema, SchemaError>>,
 }
 
 impl Default for Config {
     fn default() -> Config {
-        Config { count: None, fields: 0, rows: 1, values: Values::Ramp, seed: 0 }
+        Config { count: None, fields: 0, rows: 1, values: Values::Ramp, seed: 0, schema: OnceLock::new() }
     }
 }
 
@@ -42,7 +47,8 @@ impl Config {
             Values::Counters => Field::counter(format!("v{at}")),
             _ => Field::gauge(format!("v{at}"), Type::F64),
         };
-        Schema::new(name, std::iter::once(Field::counter("seq")).chain((0..self.fields).map(field)))
+        let fields = std::iter::once(Field::counter("seq")).chain((0..self.fields).map(field));
+        self.schema.get_or_init(|| Schema::new(name, fields)).clone()
     }
 }
 
@@ -89,7 +95,7 @@ impl SpyKind for Sequence {
 
     fn build(name: &str, config: &Config) -> Result<Box<dyn Spy>, SpyError> {
         let schema = config.schema(name).map_err(|error| SpyError::Failed(error.to_string()))?;
-        Ok(Box::new(Sequence { schema, config: *config, next: 0 }))
+        Ok(Box::new(Sequence { schema, config: config.clone(), next: 0 }))
     }
 }
 
@@ -110,7 +116,7 @@ fn starts(seed: u64, host: &str, fields: usize) -> impl Iterator<Item = u64> {
 
 impl Spy for Sequence {
     fn sample(&mut self, out: &mut Sample) -> Result<(), SpyError> {
-        let Config { count, fields, rows, values, seed } = self.config;
+        let Config { count, fields, rows, values, seed, .. } = self.config;
         let end = count.unwrap_or(u64::MAX);
         let numbers = self.next..self.next.saturating_add(rows as u64).min(end);
         let rows = (numbers.end - numbers.start) as usize;

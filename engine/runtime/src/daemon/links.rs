@@ -1,19 +1,26 @@
 //! The two ends of a bridge's link: each turns a stream of frames into a node's inputs, and back.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use cairn_core::node::{Downlink, Input, Parcel, Peer, Uplink};
 use cairn_proto::codec::{Decoder, Encoder};
+use cairn_proto::wire::reply::Answer;
 use cairn_proto::{Batch, wire};
 use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep};
 
 use super::peers::Peers;
+use super::rhythm::Rhythm;
 use super::station::Handle;
 use crate::transport::{Reader, TransportError, Writer};
 
 /// Parcels are coded while fewer bytes than this wait for QUIC.
 const BUFFER: usize = 256 << 10;
+/// Acknowledgements wait for the sender's next round only while they take fewer bytes than this.
+const HELD: usize = 256;
 
 static NEXT_DOWNLINK: AtomicU64 = AtomicU64::new(1);
 
@@ -76,23 +83,36 @@ async fn send(
 pub(super) async fn downlink(mut writer: Writer, mut reader: Reader, only_host: Option<String>, station: &Handle) {
     let link = Downlink(NEXT_DOWNLINK.fetch_add(1, Ordering::Relaxed));
     let (mut replies, mut decoder) = (station.accept(link, only_host), Decoder::default());
+    let (mut rhythm, mut next_round) = (Rhythm::default(), pin!(sleep(Duration::ZERO)));
     let mut serve = async || -> Result<(), TransportError> {
         loop {
             // A sender that does not read its replies is not read either, which bounds them.
             tokio::select! {
                 biased;
                 Some(reply) = replies.recv() => {
-                    writer.put(&reply);
-                    std::iter::from_fn(|| replies.try_recv().ok()).for_each(|reply| writer.put(&reply));
-                    writer.flush().await?;
+                    let mut hold_until = rhythm.hold_until();
+                    for reply in std::iter::once(reply).chain(std::iter::from_fn(|| replies.try_recv().ok())) {
+                        hold_until.take_if(|_| !matches!(reply.answer, Some(Answer::Settled(_))));
+                        writer.put(&reply);
+                    }
+                    match hold_until.filter(|_| writer.buffered() < HELD) {
+                        Some(until) => next_round.as_mut().reset(until),
+                        None => writer.flush().await?,
+                    }
                 }
                 frame = reader.next::<wire::Forward>() => {
                     let Some(forward) = frame? else { return Ok(()) };
+                    writer.flush().await?;
+                    match forward.parcel {
+                        Some(_) => rhythm.parcel_came(Instant::now()),
+                        None => rhythm = Rhythm::default(),
+                    }
                     let parcel = forward.parcel.map(|parcel| Parcel::decode(parcel, &mut decoder)).transpose();
                     let parcel = parcel.map_err(|error| reader.reject(error))?;
                     let bytes = parcel.iter().flat_map(|parcel| parcel.batches.iter()).map(Batch::bytes).sum();
                     station.large_input(Input::Forward(link, parcel), bytes).await;
                 }
+                () = &mut next_round, if writer.buffered() > 0 => writer.flush().await?,
             }
         }
     };

@@ -25,8 +25,8 @@ use crate::permit::Permit;
 use crate::transport::{Endpoint, check_address};
 use crate::trust::{self, Credential};
 
-/// So many patrols share a socket, whose buffer holds a round of their answers.
-const PER_SOCKET: usize = 100;
+/// So many patrols share a socket. quinn reads 32 packets from one before it lets every other task run.
+const PER_SOCKET: usize = 25;
 const TELL_EVERY: Duration = Duration::from_secs(10);
 /// How long the last records have to be acknowledged, and the ranger to take the last reports.
 const DRAIN: Duration = Duration::from_secs(60);
@@ -41,6 +41,8 @@ pub struct LoadOptions {
     pub ranger: Vec<String>,
     /// A name for each patrol.
     pub names: Vec<String>,
+    /// The patrols' clocks are spread evenly over this.
+    pub spread: Duration,
     /// When to stop, if no signal has come.
     pub lasts: Option<Duration>,
 }
@@ -65,7 +67,7 @@ struct Simulated {
 }
 
 pub(super) async fn run(options: LoadOptions, registry: Registry, mut tell: impl FnMut(&Tally)) -> Result<(), Error> {
-    let LoadOptions { dir, ranger, names, lasts } = options;
+    let LoadOptions { dir, ranger, names, spread, lasts } = options;
     let (mut signals, began) = (Signals::new()?, Instant::now());
     ranger.iter().try_for_each(|address| check_address(address))?;
     make_room(names.len())?;
@@ -76,6 +78,7 @@ pub(super) async fn run(options: LoadOptions, registry: Registry, mut tell: impl
     let permit = Permit { min_interval: Duration::ZERO, read: Vec::new(), write: Vec::new(), stdio: false };
     let (permit, parsed) = (Arc::new(permit), Parsed::default());
     let (mut patrols, mut endpoints, mut joining) = (Vec::new(), Vec::new(), JoinSet::new());
+    let step = spread / names.len().max(1) as u32;
     for names in names.chunks(PER_SOCKET) {
         let endpoint = Endpoint::client(&credential)?;
         for name in names {
@@ -83,7 +86,7 @@ pub(super) async fn run(options: LoadOptions, registry: Registry, mut tell: impl
             let (peers, out) = (Peers::new(me.name.clone(), Some(endpoint.clone())), dir.join(home::OUT));
             let setup = Setup { me, permit: permit.clone(), out, home: None, ledgers: None, spool: None };
             let (join, post) = (join(&setup.me), Arc::new(Post::default()));
-            let station = Station::new(setup, peers.clone())?;
+            let station = Station::lagging(setup, peers.clone(), step * patrols.len() as u32)?;
             let follower = Follower { parsed: parsed.clone(), ..station.follower(registry.clone(), false) };
             patrols.push(Simulated { station: station.handle(), peers, post: post.clone() });
             let (credential, assignment) = (credential.clone(), watch::Sender::new(None));

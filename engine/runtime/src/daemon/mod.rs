@@ -14,6 +14,7 @@ mod ranger;
 mod readers;
 mod relay;
 mod resident;
+mod rhythm;
 mod runs;
 mod server;
 mod session;

@@ -11,7 +11,7 @@ use cairn_core::node::{
 };
 use cairn_core::sink::{Blueprint, Site};
 use cairn_proto::text::printable;
-use cairn_proto::wire;
+use cairn_proto::{Now, wire};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
 use super::follower::Follower;
@@ -125,14 +125,20 @@ pub(super) struct Station {
     sink_threads: watch::Sender<()>,
     reports: Vec<oneshot::Sender<wire::Report>>,
     closing: Option<oneshot::Sender<()>>,
+    /// How far its wall clock is behind the host's. Only a simulated patrol's is.
+    lag: Duration,
 }
 
 impl Station {
-    pub fn new(mut setup: Setup, peers: Arc<Peers>) -> Result<Station, Error> {
+    pub fn new(setup: Setup, peers: Arc<Peers>) -> Result<Station, Error> {
+        Station::lagging(setup, peers, Duration::ZERO)
+    }
+
+    pub fn lagging(mut setup: Setup, peers: Arc<Peers>, lag: Duration) -> Result<Station, Error> {
         let (sender, inbox) = mpsc::unbounded_channel();
         let options = Options { min_interval: setup.permit.min_interval, spool: setup.spool.take(), costs };
         Ok(Station {
-            node: Node::new(setup.me.clone(), options, clock::now()),
+            node: Node::new(setup.me.clone(), options, lagging(lag)),
             readers: Readers::new(setup.me.name.clone(), setup.permit.clone()),
             setup,
             handle: Handle {
@@ -150,6 +156,7 @@ impl Station {
             sink_threads: watch::Sender::new(()),
             reports: Vec::new(),
             closing: None,
+            lag,
         })
     }
 
@@ -186,7 +193,7 @@ impl Station {
             if rested {
                 self.alarm.set(self.node.next_deadline());
                 tokio::select! {
-                    () = self.alarm.ring() => self.node.handle(clock::now(), Input::Timeout),
+                    () = self.alarm.ring() => self.node.handle(lagging(self.lag), Input::Timeout),
                     Some(message) = self.inbox.recv() => self.take(message),
                 }
             } else {
@@ -211,7 +218,7 @@ impl Station {
             };
             let eager = read.interval.is_none();
             if let Some(result) = self.readers.read(read, &self.handle) {
-                let now = clock::now();
+                let now = lagging(self.lag);
                 self.node.handle(now, result);
                 if eager && *slice_ends.get_or_insert(now.mono + SLICE) <= now.mono {
                     return false;
@@ -238,6 +245,8 @@ impl Station {
             }
         };
         match &input {
+            // A request for a sign of life also fetches the acknowledgements that wait for a next round.
+            Input::Stop => self.uplinks.values().for_each(|to| _ = to.send(Outgoing::Forward(None))),
             Input::UplinkClosed(link, _) => _ = self.uplinks.remove(link),
             Input::DownlinkClosed(link) => _ = self.downlinks.remove(link),
             Input::Sink(sink, SinkEvent::Failed(_)) => {
@@ -249,7 +258,7 @@ impl Station {
             }
             _ => {}
         }
-        self.node.handle(clock::now(), input);
+        self.node.handle(lagging(self.lag), input);
     }
 
     fn carry_out(&mut self, effect: Effect, pass_on: &impl Fn(Effect)) {
@@ -331,6 +340,11 @@ impl Station {
         }
         report
     }
+}
+
+fn lagging(lag: Duration) -> Now {
+    let now = clock::now();
+    Now { wall: now.wall - lag, ..now }
 }
 
 /// Whether standard output is a pipe with no reader.

@@ -49,15 +49,12 @@ const MAX_WAITING: usize = 16_384;
 const MAX_WAITING_BYTES_EACH: u64 = 16 << 10;
 const MAX_WAITING_BYTES: u64 = 32 << 20;
 
-fn transport(streams: u32, keep_alive: Option<Duration>) -> Arc<TransportConfig> {
+fn transport(streams: u32, keep_alive: Option<Duration>, ask_peer: Option<AckFrequencyConfig>) -> Arc<TransportConfig> {
     let mut discovery = MtuDiscoveryConfig::default();
     discovery.upper_bound(MAX_PACKET).minimum_change(PACKET_STEP);
-    // An acknowledgement that waited for its timer would cost a wake-up of its own.
-    let mut acknowledgements = AckFrequencyConfig::default();
-    acknowledgements.ack_eliciting_threshold(VarInt::from_u32(0));
     let mut config = TransportConfig::default();
     config
-        .ack_frequency_config(Some(acknowledgements))
+        .ack_frequency_config(ask_peer)
         .max_concurrent_bidi_streams(streams.into())
         .max_concurrent_uni_streams(VarInt::from_u32(0))
         .datagram_receive_buffer_size(None)
@@ -74,16 +71,19 @@ fn transport(streams: u32, keep_alive: Option<Duration>) -> Arc<TransportConfig>
 pub(super) fn client(tls: rustls::ClientConfig) -> Result<quinn::ClientConfig, TransportError> {
     let crypto = QuicClientConfig::try_from(tls).map_err(TransportError::failed)?;
     let mut config = quinn::ClientConfig::new(Arc::new(crypto));
-    config.transport_config(transport(MAX_STREAMS, Some(KEEP_ALIVE)));
+    config.transport_config(transport(MAX_STREAMS, Some(KEEP_ALIVE), None));
     Ok(config)
 }
 
 /// A dialer gets no streams until [`admit`].
 pub(super) fn server(tls: rustls::ServerConfig) -> Result<quinn::ServerConfig, TransportError> {
     let crypto = QuicServerConfig::try_from(tls).map_err(TransportError::failed)?;
+    // A dialer that waited 25 ms to acknowledge a packet would wake for that alone.
+    let mut at_once = AckFrequencyConfig::default();
+    at_once.ack_eliciting_threshold(VarInt::from_u32(0));
     let mut config = quinn::ServerConfig::with_crypto(Arc::new(crypto));
     config
-        .transport_config(transport(0, None))
+        .transport_config(transport(0, None, Some(at_once)))
         .max_incoming(MAX_WAITING)
         .incoming_buffer_size(MAX_WAITING_BYTES_EACH)
         .incoming_buffer_size_total(MAX_WAITING_BYTES);

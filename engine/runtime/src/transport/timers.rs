@@ -22,7 +22,7 @@ use crate::clock::{self, Alarm};
 const DISTANT: Duration = Duration::from_secs(2);
 /// Between this and `DISTANT` it is a probe for a packet that may be lost. On a cluster's network QUIC probes after 26 ms,
 /// so a peer that is busy for a moment would get twice the packets from everyone. It waits as much longer as TCP does.
-const PROBE: Duration = Duration::from_millis(20);
+const PROBE: Duration = Duration::from_millis(25);
 const FORBEARANCE: Duration = Duration::from_millis(200);
 const SECOND: Duration = Duration::from_secs(1);
 
