@@ -16,7 +16,7 @@ start_ranger() {
 }
 
 # have_joined N: whether so many patrols have joined since the ranger started.
-have_joined() { (($(grep 'has joined from' "$dir/ranger.log" | grep -oE '[^ ]+ has joined' | sort -u | wc -l) >= $1)); }
+have_joined() { awk -v wanted="$1" '/ has joined from / && !seen[$3]++ { hosts++ } END { exit hosts < wanted }' "$dir/ranger.log"; }
 
 # fill NAME KEY=VALUE...: fills in a template from graphs/, and prints the path of the result.
 fill() {

@@ -11,7 +11,7 @@ trap 'stop_all; rm -rf "$scratch"' EXIT
 
 fail() {
     echo "bench/run: $*" >&2
-    tail -n 20 "$dir"/*.log >&2
+    tail -n 10 "$dir"/*.log | cut -c 1-300 >&2
     exit 1
 }
 
@@ -50,7 +50,7 @@ await() {
     local until=$((SECONDS + $1))
     until "${@:3}"; do
         ((SECONDS < until)) || fail "waited $1 s in vain until $2"
-        sleep 0.1
+        sleep "0.$(($1 > 60 ? 5 : 1))"
     done
 }
 

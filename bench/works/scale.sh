@@ -30,9 +30,10 @@ steady "$most" "$(size 300 2)"
 sed 's/^max_size = .*/max_size = "30GiB"/' ../graphs/load.toml >"$dir/changed.toml"
 began=$EPOCHREALTIME
 deploy "$dir/changed.toml"
+all_run_it() { cairn status --json | jq -e '.graph as $graph | all(.hosts[]; .graph == $graph)' >/dev/null; }
+[[ -z $(jq -r .unreachable "$dir/deploy.log") ]] || await 120 'every patrol runs the new graph' all_run_it
 deploying=$(calc "$EPOCHREALTIME - $began")
-[[ $(jq -r '.hosts + ";" + .unreachable' "$dir/deploy.log") == *"sim[00001-$(printf %05d "$most")]"*';' ]] ||
-    fail "the deploy did not reach every patrol"
+sleep "$(size 10 0)"
 
 kill -KILL "$ranger"
 stop "$ranger" 2>/dev/null || true

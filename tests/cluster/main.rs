@@ -18,6 +18,7 @@ mod permits;
 mod replay;
 mod rewiring;
 mod run;
+mod sizing;
 mod spies;
 mod subscribers;
 mod zooms;

@@ -307,3 +307,28 @@ fn a_running_ranger_exports_a_group_of_its_graph() {
     let chosen: Vec<_> = export(&["--on", "chosen"]).iter().map(|it| json!([it["host"], it["seq"]])).collect();
     assert_eq!(chosen, [0, 1, 2].map(|seq| json!(["cn2", seq])));
 }
+
+#[test]
+fn an_export_that_lacks_a_damaged_block_fails_and_one_of_no_known_host_says_so() {
+    let mut rows = BatchBuilder::new(Schema::new("t", [Field::gauge("x", Type::U64)]).unwrap());
+    ["a", "b"].into_iter().for_each(|host| _ = rows.row(Stamp::event(Time(START), host)).push(1));
+    let stopped = Stopped::with([rows.finish()]);
+    let said = stopped.run(&["export", "t", "--on", "compute", "-o", "-"]).stderr;
+    assert!(String::from_utf8(said).unwrap().contains("--on means the hosts compute"));
+    let db = rusqlite::Connection::open(stopped.path().join(DIRECTORY).join("history.db")).unwrap();
+    db.execute("UPDATE blocks SET data = x'00' WHERE id = 1", []).unwrap();
+    stopped.refuses(&["export", "t", "-o", "t.csv"], "is damaged");
+    assert_eq!(std::fs::read_to_string(stopped.path().join("t.csv")).unwrap().lines().count(), 2);
+}
+
+#[test]
+fn a_backup_is_of_the_ranger_though_a_run_shares_its_directory() {
+    let (cluster, _ranger) = Cluster::start(&[]);
+    let graph = "[spies.load]\non = 'ranger'\n[stones.kept]\nkind = 'store'\nfrom = 'load'";
+    cluster.deploy(graph);
+    let _run = cluster.spawn(&["run", cluster.write("run.toml", graph)]);
+    until("both keep history", || {
+        ["run", "ranger"].iter().all(|it| cluster.dir().join(it).join("history/kept.db").exists()).then_some(())
+    });
+    assert!(cluster.json(&["backup", "copy"])["from"].as_str().unwrap().ends_with("ranger/history"));
+}

@@ -103,9 +103,10 @@ fn wrong_credentials_or_a_wrong_address_keep_the_records_until_they_are_mended()
     let status = Arc::new(Mutex::new(401));
     let (rig, mocks) = each_sink(|| {
         let status = status.clone();
-        move |_: &Request| (*status.lock().unwrap(), String::new())
+        // VictoriaMetrics says this with a 400.
+        move |_: &Request| (*status.lock().unwrap(), "unsupported path requested".into())
     });
-    for next in [401, 403, 404, 307] {
+    for next in [401, 403, 404, 400, 415, 307] {
         *status.lock().unwrap() = next;
         mocks.iter().for_each(|(sink, _)| assert_eq!(rig.troubled(sink, &format!("answered {next}"))["written"], 0));
     }

@@ -130,3 +130,16 @@ fn a_variable_is_read_on_the_host_of_the_sink_and_no_proxy_is_taken_from_there()
         until("the token arrives", || mock.requests().into_iter().find(|request| request.head.contains(&header)));
     }
 }
+
+#[test]
+fn a_secret_url_cannot_switch_tls_off_and_spaces_around_a_token_are_not_sent() {
+    let ([plain, other], rig) = ([(); 2].map(|()| Mock::start(|_| (204, String::new()))), Rig::start());
+    rig.cluster.write("url", &plain.url);
+    rig.cluster.write("token", &format!("{SECRET} \r\n  \n"));
+    let sink = |keys: &str| format!("kind = 'remote_write'\ntoken = {{ file = 'token' }}\n{keys}");
+    let (strict, lax) = (sink("url = { file = 'url' }\nca_file = 'url'"), sink(&format!("url = '{}'", other.url)));
+    rig.feed("", &[json!({"time": 0, "v": 1})], &[("strict", &strict), ("lax", &lax)]);
+    rig.troubled("strict", "does not start with `https://`");
+    rig.written("lax", 1);
+    assert!(plain.requests().is_empty() && other.requests()[0].head.contains(&format!("Bearer {SECRET}\r\n")));
+}

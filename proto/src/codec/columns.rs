@@ -87,6 +87,10 @@ pub fn encode(parts: &Parts, columns: usize, last: Option<&Parts>) -> Vec<u8> {
         varint::put(&mut out, parts.heap.items.len() as u64);
         put_against(&mut out, &parts.heap.items, &last.heap.items);
     }
+    if parts.rows == 1 && last.rows == 1 {
+        encode_row(&mut out, &parts.slots, &last.slots);
+        return out;
+    }
     for column in 0..columns {
         let (now, before) = (parts.column(column).slots, last.column(column).slots);
         let mode = choose(now, before);
@@ -101,6 +105,35 @@ pub fn encode(parts: &Parts, columns: usize, last: Option<&Parts>) -> Vec<u8> {
         }
     }
     out
+}
+
+/// The same bytes as the general way gives, for the commonest batch: one row that follows one row.
+fn encode_row(out: &mut Vec<u8>, now: &[u64], before: &[u64]) {
+    for (column, (now, before)) in now.iter().zip(before).enumerate().filter(|(_, (now, before))| now != before) {
+        let difference = now.wrapping_sub(*before);
+        let mode = if varint::cost(difference) >= 7 { Mode::Raw } else { Mode::Before };
+        out[1 + column / 4] |= (mode as u8) << (column % 4 * 2);
+        match mode {
+            Mode::Raw => out.extend(now.to_le_bytes()),
+            _ => varint::put(out, varint::zigzag(difference)),
+        }
+    }
+}
+
+fn decode_row(input: &mut &[u8], modes: &[u8], slots: &mut [u64]) -> Result<(), CodecError> {
+    for (column, slot) in slots.iter_mut().enumerate() {
+        match mode(modes, column) {
+            Mode::Same => {}
+            Mode::Before | Mode::Above => *slot = slot.wrapping_add(varint::unzigzag(varint::get(input)?)),
+            Mode::Raw => *slot = u64::from_le_bytes(take(input, 8)?.try_into().map_err(|_| SHORT)?),
+        }
+    }
+    Ok(())
+}
+
+#[inline]
+fn mode(modes: &[u8], column: usize) -> Mode {
+    [Mode::Same, Mode::Before, Mode::Above, Mode::Raw][usize::from(modes[column / 4] >> (column % 4 * 2) & 3)]
 }
 
 fn take<'a>(input: &mut &'a [u8], count: u64) -> Result<&'a [u8], CodecError> {
@@ -145,10 +178,13 @@ pub fn decode(mut input: &[u8], rows: usize, columns: usize, last: Option<&Parts
         parts.heap.items.clone_from(&last.heap.items);
     }
 
-    for column in 0..columns {
+    if rows == 1 && last.rows == 1 {
+        parts.slots.extend_from_slice(&last.slots);
+        decode_row(input, modes, &mut parts.slots)?;
+    }
+    for column in if rows == 1 && last.rows == 1 { 0..0 } else { 0..columns } {
         let (before, slots) = (last.column(column).slots, &mut parts.slots);
-        match [Mode::Same, Mode::Before, Mode::Above, Mode::Raw][usize::from(modes[column / 4] >> (column % 4 * 2) & 3)]
-        {
+        match mode(modes, column) {
             Mode::Same if before.len() == rows => slots.extend_from_slice(before),
             Mode::Same => return Err(CodecError::Malformed("it repeats a column of another length")),
             Mode::Before => get_against(input, rows, before, slots)?,

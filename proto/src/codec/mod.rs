@@ -178,7 +178,9 @@ fn validate(batch: &Batch, budget: &mut usize) -> Result<(), CodecError> {
     };
     const INVALID: CodecError = CodecError::Malformed("a value does not fit its type");
     spend(size_of::<Batch>() + batch.bytes())?;
-    for at in 0..batch.columns() {
+    let is_any_slot =
+        |at: usize| batch.parts().nulls.is_empty() && matches!(batch.column_type(at), Type::I64 | Type::U64);
+    for at in (0..batch.columns()).filter(|&at| !is_any_slot(at)) {
         let column = batch.column(at);
         if column.has_nulls() {
             let stray = (0..batch.len()).any(|row| column.get(row).is_none() && column.slots[row] != 0);

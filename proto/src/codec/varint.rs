@@ -10,12 +10,12 @@ use super::CodecError;
 pub const SHORT: CodecError = CodecError::Malformed("it ends too soon");
 
 #[inline]
-fn zigzag(difference: u64) -> u64 {
+pub fn zigzag(difference: u64) -> u64 {
     difference << 1 ^ (difference.cast_signed() >> 63).cast_unsigned()
 }
 
 #[inline]
-fn unzigzag(coded: u64) -> u64 {
+pub fn unzigzag(coded: u64) -> u64 {
     coded >> 1 ^ (coded & 1).wrapping_neg()
 }
 

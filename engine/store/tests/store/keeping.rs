@@ -173,3 +173,44 @@ fn a_store_of_format_1_opens_whole() {
     assert_eq!(place.writer().checkpoint().unwrap().unwrap(), b"checkpoint");
     check(place.history());
 }
+
+#[test]
+fn a_hosts_records_come_in_order_while_a_field_comes_and_goes() {
+    let (place, mut random) = (Place::new(), fastrand::Rng::with_seed(1));
+    let check = |count: usize| {
+        let batches = place.scan("t");
+        for host in ["a", "b", "c"] {
+            let own = batches.iter().flat_map(Batch::records).filter(|record| record.host() == host);
+            assert_eq!(own.map(|record| record.time()).collect::<Vec<_>>(), Vec::from_iter((0..count as i64).map(at)));
+        }
+    };
+    let mut writer = place.writer();
+    for stretch in 0..300 {
+        let fields = (0..random.usize(1..4)).map(|at| Field::counter(format!("f{at}")));
+        let mut rows = BatchBuilder::new(Schema::new("t", fields).unwrap());
+        for second in stretch * 7..stretch * 7 + 7 {
+            ["a", "b", "c"].into_iter().for_each(|host| _ = rows.row(Stamp::event(at(second), host)).push(1));
+        }
+        writer.write(rows.finish());
+        if stretch % 10 == 9 {
+            commit(&mut writer, []);
+        }
+    }
+    check(2100);
+    drop(writer);
+    check(2100);
+}
+
+#[test]
+fn a_running_writer_seals_every_host_in_its_turn() {
+    let place = Place::new();
+    let retention = Retention { age: Some(Duration::from_millis(400)), bytes: None };
+    let mut writer = Writer::open(&place.file(), retention).unwrap();
+    commit(&mut writer, [load(1..=100, 0..1)]);
+    std::thread::sleep(Duration::from_millis(200));
+    commit(&mut writer, []);
+    let db = rusqlite::Connection::open(place.file()).unwrap();
+    let counts =
+        db.query_row("SELECT (SELECT count(*) FROM recent), sum(records) FROM blocks", [], |row| row.try_into());
+    assert_eq!(counts, Ok((0, 100)));
+}

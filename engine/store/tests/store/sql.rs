@@ -174,3 +174,17 @@ fn a_query_that_would_never_end_is_stopped() {
     let error = Place::new().history().query(endless, Limit::new(Duration::from_millis(50)), |_| true).unwrap_err();
     assert!(error.0.starts_with("the query took longer than 50ms"), "{error}");
 }
+
+#[test]
+fn a_query_that_cannot_mean_what_it_says_gets_a_warning() {
+    let place = Place::new();
+    place.fill([load(1..=2, 0..5)]);
+    for (sql, words) in [
+        ("SELECT max(time) - min(time) FROM load", "seconds(time)"),
+        ("SELECT count(*) FROM load WHERE host MATCH 'compute'", "knows no groups"),
+    ] {
+        let history = place.history();
+        assert_eq!(ask(&history, sql), Ok(json!([[0]])));
+        assert!(history.warnings()[0].contains(words), "{sql}");
+    }
+}

@@ -7,8 +7,9 @@ use cairn_core::graph::{Body, Bridge, Graph, HostSet, StoneDef, compress};
 use cairn_core::node::{Input, Me, Plan, Post};
 use cairn_proto::Time;
 use cairn_proto::wire::{self, order::What};
+use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Ranger;
 use super::accounts::Account;
@@ -18,6 +19,8 @@ use crate::daemon::lock;
 
 /// How long hosts have to answer, counted from the last answer that came.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// While one host is waited for, the others' answers are collected this often.
+const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// The roster is written at most this often, since thousands of patrols may join at once.
 const SAVE_EVERY: Duration = Duration::from_millis(500);
 
@@ -72,6 +75,13 @@ pub(super) struct Answers {
 }
 
 impl Answers {
+    fn add(&mut self, host: String, answer: Option<wire::Answer>) {
+        match answer {
+            Some(answer) => self.answered.push((host, answer)),
+            None => self.silent.push(host),
+        }
+    }
+
     pub fn hosts(&self) -> String {
         compress(self.answered.iter().map(|(host, _)| host))
     }
@@ -95,18 +105,24 @@ impl Ranger {
             waiting.push((member.key().clone(), receiver));
         }
         let mut deadline = Instant::now() + PATIENCE;
-        for (host, receiver) in waiting {
-            match timeout_at(deadline, receiver).await {
-                Ok(Ok(answer)) => {
-                    // An answer that was in already says nothing about how long the rest will take.
-                    if Instant::now() < deadline {
-                        deadline = Instant::now() + PATIENCE;
+        while let Some((_, receiver)) = waiting.last_mut().filter(|_| Instant::now() < deadline) {
+            let before = answers.answered.len();
+            if let Ok(result) = timeout(LOOK_EVERY, receiver).await {
+                answers.add(waiting.pop().map(|(host, _)| host).unwrap_or_default(), result.ok());
+            } else {
+                waiting.retain_mut(|(host, receiver)| match receiver.try_recv() {
+                    Err(TryRecvError::Empty) => true,
+                    result => {
+                        answers.add(std::mem::take(host), result.ok());
+                        false
                     }
-                    answers.answered.push((host, answer));
-                }
-                _ => answers.silent.push(host),
+                });
+            }
+            if answers.answered.len() > before {
+                deadline = Instant::now() + PATIENCE;
             }
         }
+        waiting.into_iter().for_each(|(host, mut receiver)| answers.add(host, receiver.try_recv().ok()));
         answers.answered.sort_by(|a, b| a.0.cmp(&b.0));
         answers
     }
