@@ -54,3 +54,16 @@ finish_load() {
         (SELECT count(*) n, max(seq) last, sum(seq) total FROM simulated GROUP BY host)')
     [[ $stored == "$1 $produced $1" ]] || fail "$1 patrols made $produced records; hosts, records and whole hosts stored: $stored"
 }
+
+# watch_ranger SECONDS: sets `from` and `to` to the ends of a window, `used` to the ranger's CPU microseconds in it, `peak`
+# to its most MiB, and `pending` to the records that the simulated patrols last said were unacknowledged.
+# shellcheck disable=SC2034
+watch_ranger() {
+    from=$EPOCHREALTIME used=$(build/cpu "$ranger")
+    sleep "$1"
+    to=$EPOCHREALTIME used=$(($(build/cpu "$ranger") - used))
+    peak=$(mebibytes "$ranger" VmHWM) pending=$(jq -s '.[-1].pending // 0' "$dir/load.log")
+}
+
+# The records of that window. A patrol that falls behind leaves rounds out, so they are counted and not assumed.
+stored_in_window() { ask_store "SELECT count(*) FROM simulated WHERE time >= $from AND time < $to"; }

@@ -2,13 +2,16 @@
 # Keeps a work's measurements, and prints them as Markdown.
 source lib/cluster.sh
 
-calc() { awk "BEGIN { printf \"%.9g\", $1 }"; }
+calc() {
+    awk "BEGIN { printf \"%.9g\", $1 }" | grep -xE -- '-?[0-9.]+(e[-+][0-9]+)?' || fail "\`$1\` is not a number"
+}
 
 # note SIDE MEASURE SUM [MEASURE SUM]...: keeps one round's figures, each given as arithmetic.
 note() {
-    local side=$1
+    local side=$1 value
     while shift && (($#)); do
-        printf '%s\t%s\t%s\n' "$side" "$1" "$(calc "$2")" >>"$scratch/figures"
+        value=$(calc "$2")
+        printf '%s\t%s\t%s\n' "$side" "$1" "$value" >>"$scratch/figures"
         shift
     done
 }
@@ -27,9 +30,11 @@ table() {
 
 # figure LABEL SUM ["at least"|"at most" LIMIT]: prints a line under the table.
 figure() {
+    local value
+    value=$(calc "$2")
     printf '%s' "$heading"
     heading=''
-    awk -v label="$1" -v value="$(calc "$2")" -v bound="${3-}" -v limit="${4-}" 'BEGIN {
+    awk -v label="$1" -v value="$value" -v bound="${3-}" -v limit="${4-}" 'BEGIN {
         met = bound == "at least" ? value >= limit : value <= limit
         printf "| %s | %.3g | %s |\n", label, value, bound == "" ? "none" : bound " " limit (met ? ": met" : ": MISSED")
     }'

@@ -60,11 +60,8 @@ address_in() {
     sed -nE '/.*listening on ([^ ]+).*/{s//\1/p;q}' "$dir/$1.log"
 }
 
-# usage PID: prints the CPU microseconds and the wake-ups of its threads so far.
-usage() { cat /proc/"$1"/task/*/schedstat | awk '{ cpu += $1; runs += $3 } END { printf "%.0f %d\n", cpu / 1000, runs }'; }
-
-# cpu_seconds PID: less exact than `usage`, and it counts threads that have ended.
-cpu_seconds() { sed 's/.*) //' "/proc/$1/stat" | awk -v hz="$(getconf CLK_TCK)" '{ print ($12 + $13) / hz }'; }
+# wakeups PID: how often the threads that it has now have been given a CPU.
+wakeups() { cat /proc/"$1"/task/*/schedstat | awk '{ runs += $3 } END { print runs }'; }
 
 # mebibytes PID FIELD: a size in its status, such as VmRSS.
 mebibytes() { awk -v field="$2:" '$1 == field { print $2 / 1024 }' "/proc/$1/status"; }

@@ -3,7 +3,7 @@
 # shellcheck source-path=SCRIPTDIR/..
 source lib/figures.sh
 
-warm=$(size 4 1) window=$(size 20 2)
+warm=$(size 3 1) window=$(size 20 2)
 cpu='CPU µs a round' wakeups='Wake-ups/s' rss='RSS MiB' traffic='Bytes a value'
 
 wire_bytes() { awk '$1 == "lo:" { print $2 }' /proc/net/dev; }
@@ -12,13 +12,13 @@ wire_bytes() { awk '$1 == "lo:" { print $2 }' /proc/net/dev; }
 watch() {
     local before after sent
     at_phase "$warm" 0.7
-    read -ra before < <(usage "$2")
+    before=("$(build/cpu "$2")" "$(wakeups "$2")")
     sent=$(wire_bytes)
     at_phase "$window" 0.7
-    read -ra after < <(usage "$2")
+    after=("$(build/cpu "$2")" "$(wakeups "$2")")
     bytes=$(calc "($(wire_bytes) - $sent) / $window")
     note "$1" "$cpu" "$((after[0] - before[0])) / $window" "$wakeups" "$((after[1] - before[1])) / $window" \
-        "$rss" "$(mebibytes "$2" VmRSS)"
+        "$rss" "$(mebibytes "$2" VmRSS)" 'Of it anonymous' "$(mebibytes "$2" RssAnon)" 'Peak RSS MiB' "$(mebibytes "$2" VmHWM)"
 }
 
 # delivered SIDE VALUES ROUNDS
@@ -42,8 +42,8 @@ patrol() {
     start_ranger
     deploy "$(fill agent EVERY=1s FLUSH="$2")"
     start patrol "$BIN/cairn" patrol --name bench
-    # The first flush carries the schemas.
-    [[ $2 == 0s ]] || sleep "$(size 8 0)"
+    # The first flush carries the schemas, and a thread that it starts with ends after 10 s.
+    sleep "$(size 9 0)"
     watch "$1" "$pid"
     stop "$pid"
     check_delivery

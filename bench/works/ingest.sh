@@ -9,9 +9,9 @@ hosts=$(size 1000 3) warm=$(size 30 1) window=$(size 60 2) cost='M values a CPU-
 watch() {
     local before after
     sleep "$warm"
-    read -r before _ < <(usage "$2")
+    before=$(build/cpu "$2")
     sleep "$window"
-    read -r after _ < <(usage "$2")
+    after=$(build/cpu "$2")
     note "$1" "$cost" "$hosts * 200 * $window / ($after - $before)" 'Peak RSS MiB' "$(mebibytes "$2" VmHWM)"
 }
 
@@ -20,8 +20,10 @@ ranger() {
     start_ranger
     start_load "$hosts"
     deploy "$(fill ingest FLUSH="$2")"
-    watch "$1" "$ranger"
+    sleep "$warm"
+    watch_ranger "$window"
     finish_load "$hosts"
+    note "$1" "$cost" "200 * $(stored_in_window) / $used" 'Peak RSS MiB' "$peak"
 }
 
 holds() {
@@ -44,7 +46,7 @@ victoria() {
 }
 
 next_side && ranger Cairn 0s
-next_side && ranger 'Cairn, flush 10 s' 10s
+next_side && ranger 'Cairn, flush 10 s' "$(size 10s 1s)"
 next_side && victoria 'VictoriaMetrics, put' put 4242 1
 next_side && victoria 'VictoriaMetrics, remote write' remote-write 8428 1
 next_side && victoria 'VictoriaMetrics, remote write 10 s' remote-write 8428 "$(size 10 2)"

@@ -3,7 +3,7 @@
 # shellcheck source-path=SCRIPTDIR/..
 source lib/figures.sh
 
-pairs=$((TINY ? 2 : 3 * ROUNDS)) last_cpu=$(($(nproc) - 1))
+pairs=$((TINY ? 2 : 2 * ROUNDS + 2)) last_cpu=$(($(nproc) - 1))
 without='No patrol' with='Cairn'
 
 # beside SIDE JOB [FLAG]...: runs a job, with a patrol that has those flags or without.
@@ -11,11 +11,11 @@ beside() {
     local before after began
     [[ $1 == "$without" ]] || start patrol "$BIN/cairn" patrol --name bench "${@:3}"
     sleep "$(size 1.2 0.5)"
-    [[ $1 == "$without" ]] || read -r before _ < <(usage "$pid")
+    [[ $1 == "$without" ]] || before=$(build/cpu "$pid")
     began=$EPOCHREALTIME
     "$2" "$1"
     [[ $1 != "$without" ]] || return 0
-    read -r after _ < <(usage "$pid")
+    after=$(build/cpu "$pid")
     [[ $2 != melt ]] || note "$1" "Patrol's share of one CPU, %" "($after - $before) / ($EPOCHREALTIME - $began) / 1e4"
     stop "$pid"
 }
@@ -46,7 +46,7 @@ deploy "$(fill agent EVERY=1s FLUSH=0s)"
 sed -E "s/^run\s.*/run $(size 6000 50)/" build/debian/usr/share/lammps/examples/melt/in.melt >"$dir/in.melt"
 compare melt "$pairs"
 turns=$(taskset -c 0 build/noise)
-compare noise "$(size 4 1)" --cpus 0
+compare noise "$(size 3 1)" --cpus 0
 check_delivery
 
 # The interval is Student's, with the first terms of its series in 1 / (n - 1).

@@ -18,5 +18,5 @@ done
 stop "$pid"
 check_delivery
 table "A patrol's memory"
-ratio "Cairn after $rounds rounds" "Cairn after $step rounds" 'RSS MiB'
+ratio "Cairn after $rounds rounds" "Cairn after $step rounds" 'RSS MiB' 'at most' 1.05
 chart memory 'RSS MiB'

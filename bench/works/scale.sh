@@ -3,27 +3,31 @@
 # shellcheck source-path=SCRIPTDIR/..
 source lib/figures.sh
 
-each='CPU µs a patrol and second' warm=$(size 30 1)
+each='CPU µs a record' warm=$(size 30 1)
 
 # steady PATROLS SECONDS
 steady() {
-    local before after
     next_side
     start_ranger
     start_load "$1" --spread 1s
     deploy ../graphs/load.toml
     sleep "$warm"
-    before=$(cpu_seconds "$ranger")
-    sleep "$2"
-    after=$(cpu_seconds "$ranger")
-    note "Cairn, $1 patrols" "$each" "1e6 * ($after - $before) / $2 / $1" Cores "($after - $before) / $2" \
-        'Peak RSS MiB' "$(mebibytes "$ranger" VmHWM)"
+    watch_ranger "$2"
+}
+
+# settle PATROLS
+settle() {
+    local records
+    finish_load "$1"
+    records=$(stored_in_window)
+    note "Cairn, $1 patrols" "$each" "$used / $records" Cores "$used / 1e6 / ($to - $from)" 'Peak RSS MiB' "$peak" \
+        'Rounds sent, %' "100 * $records / $1 / ($to - $from)" 'Rounds pending' "$pending / $1"
 }
 
 few=$(size 100 10) more=$(size 1000 20) most=$(size 10000 40)
 for patrols in "$few" "$more"; do
     steady "$patrols" "$(size 60 2)"
-    finish_load "$patrols"
+    settle "$patrols"
 done
 steady "$most" "$(size 300 2)"
 
@@ -42,16 +46,17 @@ start_ranger
 await 300 'every patrol is back' have_joined "$most"
 rejoining=$(calc "$EPOCHREALTIME - $began")
 sleep "$warm"
-peak=$(mebibytes "$ranger" VmHWM)
-finish_load "$most"
+catching_up=$(mebibytes "$ranger" VmHWM)
+settle "$most"
 
 side="Cairn, $most patrols"
 table 'One ranger storing 213 counters a second from each simulated patrol'
 ratio "Cairn, $more patrols" "Cairn, $few patrols" "$each" 'at most' 1
 ratio "$side" "Cairn, $more patrols" "$each" 'at most' 1
+figure "Rounds sent by $most, %" "$(median "$side" 'Rounds sent, %')" 'at least' 99
 figure "Cores with $most" "$(median "$side" Cores)" 'at most' 1
 figure "Peak GiB with $most" "$(median "$side" 'Peak RSS MiB') / 1024" 'at most' 2
 figure 'Seconds for a deploy to reach all' "$deploying" 'at most' 5
 figure 'Seconds for all to rejoin after SIGKILL of the ranger' "$rejoining" 'at most' 60
-figure 'Peak GiB while they caught up' "$peak / 1024" 'at most' 2
+figure 'Peak GiB while they caught up' "$catching_up / 1024" 'at most' 2
 chart scale "$each"
