@@ -30,7 +30,7 @@ pub struct Args {
     /// Spread their clocks over this long, so that this process need not sample for all of them at once
     #[arg(long, value_name = "TIME", default_value = "0s")]
     spread: Span,
-    /// Stop after this long [default: at a signal]
+    /// Stop this long after all have joined [default: at a signal]
     #[arg(long = "for", value_name = "TIME")]
     lasts: Option<Span>,
 }

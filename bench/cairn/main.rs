@@ -1,8 +1,7 @@
-//! Cairn's side of the benchmarks: the real program, with one more kind of spy and of sink.
+//! Cairn's side of the benchmarks: the real program, with one more kind of sink.
 
 mod counting;
-mod trickle;
 
 fn main() -> std::process::ExitCode {
-    cairn::main(cairn::registry().spy::<trickle::Trickle>().sink::<counting::Counting>())
+    cairn::main(cairn::registry().sink::<counting::Counting>())
 }

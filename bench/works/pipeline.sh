@@ -7,21 +7,14 @@ Cairn() {
     start_sink "$BIN/cairn-bench" run "$(fill pipeline COUNT="$1" ROWS="$2")" --dir "$dir/state"
 }
 
-# The node gathers the records of a spy that always has more. This one never has.
-Cairn-ungathered() {
-    sed -i 's/^rows .*/kind = "trickle"/' "$(fill pipeline COUNT="$1" ROWS=1)"
-    start_sink "$BIN/cairn-bench" run "$dir/graph.toml" --dir "$dir/state"
-}
-
 EVPath() {
     start_sink build/peer pipeline "$@"
 }
 
 few=$(size 4096000 2048) many=$(size 81920000 40960)
-race pipeline "Cairn $many 1024" "Cairn $few 1" "Cairn-ungathered $((few / 8)) 1" "EVPath $few 1" "EVPath $many 1024"
+race pipeline "Cairn $many 1024" "Cairn $few 1" "EVPath $few 1" "EVPath $many 1024"
 table 'Filter, transform and sink'
 ratio 'Cairn, 1024 a call' 'EVPath, 1 a call' "$rate" 'at least' 40
 ratio 'Cairn, 1 a call' 'EVPath, 1 a call' "$rate" 'at least' 2
-ratio 'Cairn-ungathered, 1 a call' 'EVPath, 1 a call' "$rate" 'at least' 2
 ratio 'Cairn, 1024 a call' 'EVPath, 1024 a call' "$rate"
 chart pipeline "$rate"

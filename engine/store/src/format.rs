@@ -92,9 +92,11 @@ pub fn open_to_write(path: &Path) -> Result<Connection> {
     db.busy_timeout(BUSY)?;
     // Nothing may be changed in a file that is not ours.
     if version(&db, STEPS.len())? == 0 {
-        db.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+        // A block takes a few KiB and leaves part of a page empty, which with pages of 4 KiB is a sixth of the file.
+        db.execute_batch("PRAGMA page_size = 1024; PRAGMA auto_vacuum = INCREMENTAL")?;
     }
     db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608")?;
+    db.execute_batch("PRAGMA wal_autocheckpoint = 4096")?;
     migrate(&mut db, STEPS)?;
     Ok(db)
 }

@@ -22,11 +22,13 @@ use super::station::{Handle, Setup, Station};
 use super::{home, random};
 use crate::Error;
 use crate::permit::Permit;
-use crate::transport::{Endpoint, check_address};
+use crate::transport::{Endpoint, TransportError, check_address};
 use crate::trust::{self, Credential};
 
 /// So many patrols share a socket. quinn reads 32 packets from one before it lets every other task run.
 const PER_SOCKET: usize = 25;
+/// The longest that the trial waits for all to join.
+const JOINING: Duration = Duration::from_secs(120);
 const TELL_EVERY: Duration = Duration::from_secs(10);
 /// How long the last records have to be acknowledged, and the ranger to take the last reports.
 const DRAIN: Duration = Duration::from_secs(60);
@@ -43,7 +45,7 @@ pub struct LoadOptions {
     pub names: Vec<String>,
     /// The patrols' clocks are spread evenly over this.
     pub spread: Duration,
-    /// When to stop, if no signal has come.
+    /// How long to go on once all have joined, if no signal comes.
     pub lasts: Option<Duration>,
 }
 
@@ -73,7 +75,11 @@ pub(super) async fn run(options: LoadOptions, registry: Registry, mut tell: impl
     make_room(names.len())?;
     let credential = Credential::find(&dir, &[trust::Role::Patrol], names.first().map(String::as_str))?;
     // A patrol would keep trying in silence.
-    Endpoint::client(&credential)?.connect_any(&ranger, |_| true).await?.1.close("the way is open");
+    match Endpoint::client(&credential)?.connect_any(&ranger, |_| true).await {
+        Ok((_, connection)) => connection.close("the way is open"),
+        Err(TransportError::Busy(_)) => {}
+        Err(error) => return Err(error.into()),
+    }
 
     let permit = Permit { min_interval: Duration::ZERO, read: Vec::new(), write: Vec::new(), stdio: false };
     let (permit, parsed) = (Arc::new(permit), Parsed::default());
@@ -103,9 +109,15 @@ pub(super) async fn run(options: LoadOptions, registry: Registry, mut tell: impl
             tell(&tally(&patrols, began).await.0);
         }
     };
+    let trial = async {
+        while patrols.iter().any(|patrol| patrol.peers.way().is_none()) && began.elapsed() < JOINING {
+            sleep(Duration::from_millis(200)).await;
+        }
+        sleep(lasts.unwrap_or(Duration::MAX)).await;
+    };
     tokio::select! {
         () = signals.next() => {}
-        () = sleep(lasts.unwrap_or(Duration::MAX)) => {}
+        () = trial => {}
         () = watch => {}
         Some(refused) = joining.join_next() => return Err(refused.unwrap_or_else(Error::new)),
     }

@@ -15,8 +15,8 @@ use super::station::Handle;
 use crate::clock;
 use crate::permit::Permit;
 
-/// How many records of a spy with no pause make a batch, and how long the first of them waits at most.
-const GATHER_ROWS: usize = 500;
+/// How many records of a spy with no pause make a turn, and how long the first of them waits at most.
+const GATHER_ROWS: usize = 100;
 const GATHER_FOR: Duration = Duration::from_micros(250);
 
 /// A spy, once it could be built.
@@ -52,17 +52,11 @@ impl Instance {
         if read.interval.is_some() || read.def().blueprint.outline.pace != Pace::Quick {
             return spy.sample(sample);
         }
-        let result = gather(spy.as_mut(), sample);
-        if sample.batches.len() > 1 {
-            let runs = sample.batches.chunk_by(|a, b| a.schema() == b.schema());
-            sample.batches = runs.map(Batch::concat).collect();
-        }
-        result
+        gather(spy.as_mut(), sample)
     }
 }
 
-/// Reads a spy that is asked as fast as it gives, until it has given a batch's worth. A turn of the node costs many times
-/// what one record does.
+/// Reads a spy that has no pause several times for one turn of the node. Each batch still passes the stones on its own.
 fn gather(spy: &mut dyn Spy, sample: &mut Sample) -> Result<(), SpyError> {
     let (began, mut rows) = (clock::now(), 0);
     loop {

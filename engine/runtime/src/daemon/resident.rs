@@ -4,6 +4,7 @@
 //! Those pages stay counted against the node until they are given back. One that is needed again is mapped again.
 
 use std::ops::Range;
+use std::path::Path;
 use std::time::Duration;
 
 use rustix::mm::{Advice, madvise};
@@ -12,13 +13,14 @@ use tokio::sync::watch;
 /// By then the first rounds of a new graph are over.
 const SETTLED: Duration = Duration::from_millis(1500);
 
-/// The mappings of the program and the libraries that it started with, which are never unloaded.
+/// The mappings of the program and of the C runtime, which are never unloaded.
 pub(super) struct Code(Vec<Range<usize>>);
 
 impl Code {
     /// Call this before any other thread runs.
     pub fn find() -> Code {
-        Code(untouched(&std::fs::read_to_string("/proc/self/smaps").unwrap_or_default()))
+        let program = std::env::current_exe().unwrap_or_default();
+        Code(untouched(&std::fs::read_to_string("/proc/self/smaps").unwrap_or_default(), &program))
     }
 
     /// Gives the pages back a little after each change.
@@ -34,14 +36,17 @@ impl Code {
     }
 }
 
-/// The read-only mappings of files that the loader has not changed.
-fn untouched(smaps: &str) -> Vec<Range<usize>> {
+/// Their read-only mappings that the loader has not changed.
+fn untouched(smaps: &str, program: &Path) -> Vec<Range<usize>> {
+    let stays = |path: &str| {
+        ["/libc.so", "/libm.so", "/libgcc_s.so", "/ld-linux"].iter().any(|name| path.contains(name)) || program == path
+    };
     let (mut found, mut mapping) = (Vec::new(), None);
     for line in smaps.lines() {
         match line.split_ascii_whitespace().collect::<Vec<_>>()[..] {
             ["Anonymous:" | "Swap:", size, ..] => mapping = mapping.filter(|_| size == "0"),
             ["VmFlags:", ..] => found.extend(mapping.take()),
-            [range, "r--p" | "r-xp", _, _, _, path, ..] if path.starts_with('/') => {
+            [range, "r--p" | "r-xp", _, _, _, path, ..] if stays(path) => {
                 let address = |text| usize::from_str_radix(text, 16).ok();
                 mapping = range.split_once('-').and_then(|(start, end)| Some(address(start)?..address(end)?));
             }
@@ -66,7 +71,8 @@ mod tests {
             mapping("4000-5000 rw-p 0 fe:00 7 /usr/bin/cairn", 0, 0),
             mapping("5000-6000 r-xp 0 00:00 0 [vdso]", 0, 0),
             mapping("6000-7000 r--p 0 fe:00 8 /lib/libc.so.6", 0, 0),
+            mapping("7000-8000 r-xp 0 fe:00 9 /lib/plugin.so", 0, 0),
         ];
-        assert_eq!(untouched(&smaps.concat()), [0x1000..0x2000, 0x6000..0x7000]);
+        assert_eq!(untouched(&smaps.concat(), Path::new("/usr/bin/cairn")), [0x1000..0x2000, 0x6000..0x7000]);
     }
 }

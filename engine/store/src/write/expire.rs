@@ -75,7 +75,7 @@ impl Retention {
         let over = self
             .bytes
             .is_some_and(|most| pragma(db, "page_size").is_ok_and(|size| (pages * size).cast_unsigned() > most));
-        if over || pragma(db, "freelist_count")? > (pages / SLACK).max(16_384) { shrink(db) } else { Ok(()) }
+        if over || pragma(db, "freelist_count")? > (pages / SLACK).max(65_536) { shrink(db) } else { Ok(()) }
     }
 }
 
