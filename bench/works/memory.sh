@@ -13,7 +13,9 @@ start patrol "$BIN/cairn" patrol --name bench
 await 10 'the patrol has joined' have_joined 1
 for rounds in $(seq "$step" "$step" $((5 * step))); do
     await 60 "it has made $rounds rounds" has_sampled "$rounds"
-    note "Cairn after $rounds rounds" 'RSS MiB' "$(mebibytes "$pid" VmRSS)"
+    # Being asked maps the code that answers, for a second and a half.
+    sleep "$(size 2 0)"
+    note "Cairn after $rounds rounds" 'RSS MiB' "$(mebibytes "$pid" VmRSS)" 'Of it anonymous' "$(mebibytes "$pid" RssAnon)"
 done
 stop "$pid"
 check_delivery

@@ -9,7 +9,6 @@ use cairn_core::node::{Input, Me, Post as Role};
 use cairn_proto::wire;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -95,8 +94,7 @@ pub(super) async fn run(options: LoadOptions, registry: Registry, mut tell: impl
             let station = Station::lagging(setup, peers.clone(), step * patrols.len() as u32)?;
             let follower = Follower { parsed: parsed.clone(), ..station.follower(registry.clone(), false) };
             patrols.push(Simulated { station: station.handle(), peers, post: post.clone() });
-            let (credential, assignment) = (credential.clone(), watch::Sender::new(None));
-            let joiner = Joiner { follower, credential, post: post.clone(), join, assignment, joins: 0 };
+            let joiner = Joiner::new(follower, credential.clone(), post.clone(), join);
             tokio::spawn(station.run(move |effect| post.take(effect)));
             joining.spawn(stay_joined(joiner, endpoint.clone(), ranger.clone(), None));
         }

@@ -85,11 +85,10 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
         .unwrap_or_default();
     let (software, earlier) = (crate::VERSION.into(), untold.earlier.clone());
     let join = wire::Join { incarnation: me.incarnation, address, software, challenge: Vec::new(), earlier };
-    let joiner =
-        Joiner { follower, credential, post: post.clone(), join, assignment: watch::Sender::new(None), joins: 0 };
+    let joiner = Joiner::new(follower, credential, post.clone(), join);
     let kept = home.as_ref().map(|home| home.path.join(KEPT));
     let assigned = joiner.assignment.subscribe();
-    tokio::spawn(code.release_after(assigned.clone()));
+    tokio::spawn(code.release_after(joiner.obeyed.subscribe()));
     let keeping = kept.clone().map(|path| tokio::spawn(keep(path, assigned.clone(), untold.clone())));
     let mut joining = tokio::spawn(stay_joined(joiner, endpoint.clone(), ranger, kept));
 

@@ -1,7 +1,8 @@
 //! Keeps a patrol's resident memory to the code that it runs in every round.
 //!
-//! Starting, joining and reading a graph touch megabytes of the program once, and the kernel maps their neighbours too.
-//! Those pages stay counted against the node until they are given back. One that is needed again is mapped again.
+//! Joining, reading a graph and answering a command touch megabytes of the program, and the kernel maps their
+//! neighbours too. Those pages stay counted against the node until they are given back. One that is needed again is
+//! mapped again.
 
 use std::ops::Range;
 use std::path::Path;
@@ -23,10 +24,10 @@ impl Code {
         Code(untouched(&std::fs::read_to_string("/proc/self/smaps").unwrap_or_default(), &program))
     }
 
-    /// Gives the pages back a little after each change.
-    pub async fn release_after<T>(self, mut changes: watch::Receiver<T>) {
-        while changes.changed().await.is_ok() {
-            tokio::time::sleep(SETTLED).await;
+    /// Gives the pages back whenever orders have come and then paused.
+    pub async fn release_after(self, mut orders: watch::Receiver<()>) {
+        while orders.changed().await.is_ok() {
+            while let Ok(Ok(())) = tokio::time::timeout(SETTLED, orders.changed()).await {}
             for range in &self.0 {
                 // SAFETY: the mapping cannot be written and never was, so each page comes back from its file as it is.
                 #[allow(unsafe_code)]

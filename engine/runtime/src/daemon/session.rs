@@ -95,11 +95,18 @@ pub(super) struct Joiner {
     pub join: wire::Join,
     /// What it has been told to run, to be kept for its next start.
     pub assignment: watch::Sender<Option<wire::Assignment>>,
+    /// Marks each order that it has carried out.
+    pub obeyed: watch::Sender<()>,
     /// How many sessions it has had.
     pub joins: u64,
 }
 
 impl Joiner {
+    pub fn new(follower: Follower, credential: Credential, post: Arc<Post>, join: wire::Join) -> Joiner {
+        let (assignment, obeyed) = Default::default();
+        Joiner { follower, credential, post, join, assignment, obeyed, joins: 0 }
+    }
+
     /// Joins through `connection`, and follows orders until the session ends.
     pub async fn session(&mut self, connection: &Connection) -> End {
         let joins = self.joins;
@@ -139,6 +146,7 @@ impl Joiner {
                 if let Some(answer) = self.follower.obey(order).await {
                     _ = letters.send(Notice::Answer(answer));
                 }
+                self.obeyed.send_replace(());
                 order = orders.next().await?;
             }
         };
