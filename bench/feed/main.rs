@@ -18,7 +18,7 @@ const FIELDS: usize = 200;
 struct Host {
     name: String,
     starts: Vec<u64>,
-    link: BufReader<TcpStream>,
+    link: Option<BufReader<TcpStream>>,
 }
 
 impl Host {
@@ -62,8 +62,22 @@ impl Host {
         Ok([head.as_bytes(), &body].concat())
     }
 
+    /// Connects at its first message, since an HTTP server hangs up on a client that says nothing for some seconds.
+    fn send(&mut self, port: u16, message: &[u8]) -> Result<()> {
+        let link = match &mut self.link {
+            Some(link) => link,
+            none => none.insert(BufReader::new(TcpStream::connect((Ipv4Addr::LOCALHOST, port))?)),
+        };
+        Ok(link.get_mut().write_all(message)?)
+    }
+
     fn read_receipt(&mut self) -> Result<()> {
-        let lines = (&mut self.link).lines().map_while(|line| line.ok().filter(|line| !line.is_empty()));
+        let lines = self
+            .link
+            .as_mut()
+            .ok_or("nothing was sent")?
+            .lines()
+            .map_while(|line| line.ok().filter(|line| !line.is_empty()));
         match lines.collect::<Vec<_>>() {
             head if head.first().is_some_and(|status| status.starts_with("HTTP/1.1 204")) => Ok(()),
             head => Err(format!("the server answered {head:?}").into()),
@@ -79,15 +93,11 @@ fn main() -> Result<()> {
     let (port, seconds, each): (u16, u64, u64) = (port.parse()?, seconds.parse()?, each.parse()?);
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
-    let connect = |number: u64| {
+    let host = |number: u64| {
         let starts = (0..FIELDS).map(|_| fastrand::u32(..).into()).collect();
-        Ok(Host {
-            name: format!("sim{number:05}"),
-            starts,
-            link: BufReader::new(TcpStream::connect((Ipv4Addr::LOCALHOST, port))?),
-        })
+        Host { name: format!("sim{number:05}"), starts, link: None }
     };
-    let mut hosts = (1..=hosts.parse()?).map(connect).collect::<Result<Vec<_>>>()?;
+    let mut hosts: Vec<Host> = (1..=hosts.parse()?).map(host).collect();
     let first = UNIX_EPOCH.elapsed()?.as_secs() + 1;
     // As with a bridge's `flush`, the hosts' messages are spread over the seconds of their interval.
     let mut sent = vec![0; hosts.len()];
@@ -99,7 +109,7 @@ fn main() -> Result<()> {
         for &at in &turns {
             let (host, steps) = (&mut hosts[at], std::mem::replace(&mut sent[at], step)..step);
             let message = if protocol == "put" { host.put(first, steps) } else { host.remote_write(first, steps) }?;
-            host.link.get_mut().write_all(&message)?;
+            host.send(port, &message)?;
         }
         turns.into_iter().filter(|_| protocol != "put").try_for_each(|at| hosts[at].read_receipt())?;
     }

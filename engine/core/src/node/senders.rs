@@ -1,6 +1,7 @@
 //! The hosts that send to this node, and what each of their queues has been told.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::time::Duration;
 
 use cairn_proto::wire::{self, reply::Answer};
@@ -18,6 +19,10 @@ use crate::graph::routes::LaneId;
 const SIGN_OF_LIFE: (usize, Duration) = (256 << 10, Duration::from_secs(1));
 /// The most queues that one sender is followed on.
 const MAX_QUEUES: usize = 8192;
+
+/// So many paused queues may have been told to go on and not be heard from yet, each for at most this long. Each sends
+/// all that it holds, so thousands at once would swamp the node with parcels that it has no room for.
+const INVITED: (usize, Duration) = (128, Duration::from_secs(1));
 
 /// One queue of one sender.
 struct Inflow {
@@ -44,13 +49,30 @@ pub(super) enum Wait {
     Room(LaneId),
 }
 
+/// The queues that wait for one thing.
+struct Paused {
+    since: Mono,
+    queues: BTreeSet<(Downlink, u64)>,
+    /// The last that was told to go on. The others follow it in a ring, so that none waits for ever.
+    last: (Downlink, u64),
+}
+
+impl Paused {
+    fn take_next(&mut self) -> Option<(Downlink, u64)> {
+        let after = self.queues.range((Bound::Excluded(self.last), Bound::Unbounded));
+        self.last = *after.chain(&self.queues).next()?;
+        self.queues.take(&self.last)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Senders {
     links: BTreeMap<Downlink, Upstream>,
     /// By queue: the link of its latest attempt.
     carriers: BTreeMap<u64, Downlink>,
-    /// Since when any has waited, and the queues that do.
-    paused: BTreeMap<Wait, (Mono, BTreeSet<(Downlink, u64)>)>,
+    paused: BTreeMap<Wait, Paused>,
+    /// The queues that have been told that there is room, and until when they are waited for.
+    invited: BTreeMap<(Downlink, u64), Mono>,
 }
 
 /// Whether a parcel speaks of no other host.
@@ -101,7 +123,7 @@ impl Senders {
             if self.carriers.get(&queue) == Some(&link) {
                 self.carriers.remove(&queue);
             }
-            self.paused.values_mut().for_each(|(_, waiting)| _ = waiting.remove(&(link, queue)));
+            self.paused.values_mut().for_each(|paused| _ = paused.queues.remove(&(link, queue)));
         }
     }
 
@@ -134,6 +156,7 @@ impl Senders {
         if inflow.ignored {
             return false;
         }
+        self.invited.remove(&(link, queue));
         let carrier = *self.carriers.entry(queue).or_insert(link);
         if carrier != link {
             let is_older = self.inflow(carrier, queue).is_some_and(|other| attempt < other.attempt);
@@ -156,29 +179,48 @@ impl Senders {
     /// Ignores a parcel and the rest of its attempt, and has them sent again when the wait is over.
     pub fn pause(&mut self, link: Downlink, parcel: &Parcel, wait: Wait, env: &mut Env) {
         self.inflow(link, parcel.queue).into_iter().for_each(|inflow| inflow.ignored = true);
-        self.paused.entry(wait).or_insert((env.now.mono, BTreeSet::new())).1.insert((link, parcel.queue));
+        let first = Paused { since: env.now.mono, queues: BTreeSet::new(), last: (link, parcel.queue) };
+        self.paused.entry(wait).or_insert(first).queues.insert((link, parcel.queue));
         env.reply(Sender { link, route: parcel.route, id: parcel.id }, Answer::Busy(parcel.attempt));
     }
 
     /// Lets the senders go on whose wait is over. Those that wait too long for a plan are sent elsewhere meanwhile.
     pub fn resume(&mut self, is_over: impl Fn(Wait, &Env) -> bool, env: &mut Env) {
-        self.paused.retain(|&wait, (since, waiting)| {
-            let (over, for_plan) = (is_over(wait, env), matches!(wait, Wait::Plan(_)));
-            if over || for_plan && *since + STRANDED_AFTER <= env.now.mono {
-                waiting.retain(|&(link, queue)| {
-                    let inflow = self.links.get_mut(&link).and_then(|sender| sender.queues.get_mut(&queue));
-                    let Some(inflow) = inflow.filter(|_| !env.stopping || link == LOOP_DOWN) else { return false };
-                    if for_plan {
-                        inflow.strand(link, !over, env);
+        let now = env.now.mono;
+        self.invited.retain(|_, until| now < *until);
+        let mut all = std::mem::take(&mut self.paused);
+        all.retain(|&wait, paused| {
+            let over = is_over(wait, env);
+            match wait {
+                Wait::Room(_) => {
+                    while over
+                        && self.invited.len() < INVITED.0
+                        && let Some(queue) = paused.take_next()
+                    {
+                        if let Some(inflow) = self.wanted(queue, env) {
+                            inflow.tell(queue.0, Answer::Resume(true), env);
+                            self.invited.insert(queue, now + INVITED.1);
+                        }
                     }
+                }
+                Wait::Plan(_) if over || paused.since + STRANDED_AFTER <= now => paused.queues.retain(|&queue| {
+                    let Some(inflow) = self.wanted(queue, env) else { return false };
+                    inflow.strand(queue.0, !over, env);
                     if over {
-                        inflow.tell(link, Answer::Resume(true), env);
+                        inflow.tell(queue.0, Answer::Resume(true), env);
                     }
                     !over
-                });
+                }),
+                Wait::Plan(_) => {}
             }
-            !waiting.is_empty()
+            !paused.queues.is_empty()
         });
+        self.paused = all;
+    }
+
+    /// A queue, unless it is another host's and the node is stopping.
+    fn wanted(&mut self, (link, queue): (Downlink, u64), env: &Env) -> Option<&mut Inflow> {
+        self.inflow(link, queue).filter(|_| !env.stopping || link == LOOP_DOWN)
     }
 
     fn each(&mut self) -> impl Iterator<Item = (Downlink, &mut Inflow)> {
@@ -205,7 +247,57 @@ impl Senders {
     }
 
     pub fn deadline(&self, now: Mono) -> Option<Mono> {
-        let for_plans = self.paused.iter().filter(|(wait, _)| matches!(wait, Wait::Plan(_)));
-        for_plans.map(|(_, (since, _))| *since + STRANDED_AFTER).filter(|&due| now < due).min()
+        let due = |(wait, paused): (&Wait, &Paused)| match wait {
+            Wait::Plan(_) => Some(paused.since + STRANDED_AFTER),
+            Wait::Room(_) => self.invited.values().copied().min(),
+        };
+        self.paused.iter().filter_map(due).filter(|&due| now < due).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cairn_proto::{Now, Time};
+
+    use super::super::{Kind, Me, Options, Post};
+    use super::*;
+
+    fn parcel(queue: u64, attempt: u64) -> Parcel {
+        let (route, epoch, (coverage, batches, marks)) = (RouteId(1), Epoch(1), Default::default());
+        Parcel { route, epoch, id: 1, attempt, kind: Kind::Records, coverage, batches, marks, queue }
+    }
+
+    /// The senders that are told to go on.
+    fn resumed(senders: &mut Senders, env: &mut Env) -> Vec<u64> {
+        senders.resume(|_, _| true, env);
+        let link = |effect| match effect {
+            Effect::Reply(Downlink(link), wire::Reply { answer: Some(Answer::Resume(_)), .. }) => Some(link),
+            _ => None,
+        };
+        env.effects.drain(..).filter_map(link).collect()
+    }
+
+    #[test]
+    fn a_paused_crowd_goes_on_a_few_at_a_time_and_each_in_its_turn() {
+        let me = Me { name: "ranger".into(), post: Post::Ranger, incarnation: 1 };
+        let env = &mut Env::new(me, Options::default(), Now { wall: Time(0), mono: Mono(0) });
+        let (senders, wait) = (&mut Senders::default(), Wait::Room(LaneId::Relay(RouteId(1))));
+        let turn_away = |senders: &mut Senders, host, attempt, env: &mut Env| {
+            assert!(senders.admit(Downlink(host), &parcel(host, attempt), env));
+            senders.pause(Downlink(host), &parcel(host, attempt), wait, env);
+        };
+        for host in 1..=200 {
+            senders.accept(Downlink(host), None);
+            turn_away(senders, host, 1, env);
+        }
+        assert_eq!(resumed(senders, env), Vec::from_iter(2..=129));
+        assert_eq!(resumed(senders, env), [0; 0]);
+
+        // One that is heard from makes way for the next, and if there is no room for it, goes behind the rest.
+        turn_away(senders, 2, 2, env);
+        assert_eq!(resumed(senders, env), [130]);
+        env.now.mono = senders.deadline(env.now.mono).unwrap();
+        assert_eq!(resumed(senders, env), Vec::from_iter((131..=200).chain([1, 2])));
+        assert_eq!(senders.deadline(env.now.mono), None);
     }
 }

@@ -27,6 +27,8 @@ struct Bucket {
 /// What the table holds.
 pub(super) struct Recent {
     buckets: BTreeMap<i64, Bucket>,
+    /// The first turns of the buckets that an earlier writer left.
+    firsts: BTreeMap<i64, Instant>,
     opened: Instant,
     every: Duration,
     /// Rows that cannot be read. They stay, for queries to report, until they expire.
@@ -34,17 +36,24 @@ pub(super) struct Recent {
 }
 
 impl Recent {
-    /// What an earlier writer left is due at once.
+    /// The buckets that an earlier writer left take turns from now, the oldest first. Sealing them all in the first commit
+    /// would hold up every sender for as long as a minute's work takes.
     pub fn open(db: &Connection, every: Duration) -> Result<Recent> {
-        let (mut select, opened) = (db.prepare("SELECT DISTINCT bucket FROM recent")?, Instant::now());
-        let buckets = select.query_map([], |row| Ok((row.get(0)?, Bucket { bytes: 0, due: opened })))?;
-        Ok(Recent { buckets: buckets.collect::<rusqlite::Result<_>>()?, opened, every, damaged: Vec::new() })
+        let mut select = db.prepare("SELECT bucket, sum(length(data)) FROM recent GROUP BY bucket ORDER BY min(id)")?;
+        let (opened, mut buckets) = (Instant::now(), BTreeMap::new());
+        for (turn, row) in (0..).zip(select.query_map([], |row| <(i64, i64)>::try_from(row))?) {
+            let (bucket, bytes) = row?;
+            buckets.insert(bucket, Bucket { bytes: bytes as usize, due: opened + every / BUCKETS as u32 * turn });
+        }
+        let firsts = buckets.iter().map(|(&bucket, left)| (bucket, left.due)).collect();
+        Ok(Recent { buckets, firsts, opened, every, damaged: Vec::new() })
     }
 
     /// Counts rows that are about to be appended or sealed.
     pub fn count(&mut self, bucket: i64, rows: &[Row<'_>]) {
         let next_turn = || {
-            let first = self.opened + self.every / 2 + self.every / BUCKETS as u32 * bucket as u32;
+            let usual = self.opened + self.every / 2 + self.every / BUCKETS as u32 * bucket as u32;
+            let first = self.firsts.get(&bucket).copied().unwrap_or(usual);
             first + self.every.mul_f64(first.elapsed().div_duration_f64(self.every).ceil())
         };
         let bytes: usize = rows.iter().map(|row| row.batch.bytes() / row.batch.len()).sum();

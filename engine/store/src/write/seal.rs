@@ -22,6 +22,9 @@ const FULL: usize = 6000;
 const FAN_IN: usize = 4;
 /// While blocks come with at least this fill, they soon make a full one, and are not joined before.
 const BRISK: usize = FULL / 16;
+/// Hosts that started together would all have a full block to join in the same minute. So after each so many series, the
+/// first block of a span counts as full a tenth sooner.
+const COHORT: i64 = 64;
 const COMPRESSION: i32 = 3;
 
 pub(super) fn most_rows(batch: &Batch) -> usize {
@@ -68,11 +71,11 @@ impl Sealer<'_> {
             let series = series_id(db, schema, host)?;
             rows.sort_by_key(|row| row.time);
             for rows in rows.chunk_by(|a, b| a.time.floor(span) == b.time.floor(span)) {
-                let earlier = take_tail(db, series, rows, span, self.closing)?;
+                let (earlier, completes) = take_tail(db, series, rows, span, self.closing)?;
                 let mut rows: Vec<Row<'_>> =
                     earlier.iter().rev().flat_map(block::rows).chain(rows.iter().copied()).collect();
                 rows.sort_by_key(|row| row.time);
-                insert(db, series, &rows, &mut self.compressor)?;
+                insert(db, series, &rows, completes, &mut self.compressor)?;
             }
         }
         Ok(())
@@ -89,8 +92,15 @@ fn series_id(db: &Connection, schema: i64, host: &str) -> Result<i64> {
     }
 }
 
-/// Takes out the small blocks that `rows` are to be joined with, the last first. A damaged one stays.
-fn take_tail(db: &Connection, series: i64, rows: &[Row<'_>], span: Duration, closing: bool) -> Result<Vec<Batch>> {
+/// Takes out the small blocks that `rows` are to be joined with, the last first. A damaged one stays. Also gives
+/// whether together they make a first block that is to count as full.
+fn take_tail(
+    db: &Connection,
+    series: i64,
+    rows: &[Row<'_>],
+    span: Duration,
+    closing: bool,
+) -> Result<(Vec<Batch>, bool)> {
     let start = rows[0].time.floor(span);
     let mut select = db.prepare_cached(
         "SELECT id, fill FROM blocks WHERE series = ?1 AND last >= ?2 AND last < ?3 AND first >= ?2 ORDER BY last DESC LIMIT 32",
@@ -98,12 +108,15 @@ fn take_tail(db: &Connection, series: i64, rows: &[Row<'_>], span: Duration, clo
     let found = select.query_map([series, start.0, (start + span).0], |row| {
         Ok((row.get::<_, i64>(0)?, row.get::<_, u32>(1)? as usize))
     })?;
-    let tail: Vec<(i64, usize)> = found.map_while(|block| block.ok().filter(|&(_, fill)| fill < FULL)).collect();
+    let found: Vec<(i64, usize)> = found.map_while(|block| block.ok()).collect();
+    let tail = &found[..found.iter().take_while(|&&(_, fill)| fill < FULL).count()];
     let new = measure(rows).1;
     let before = |count: usize| new + tail[..count].iter().map(|(_, fill)| fill).sum::<usize>();
     let balanced = (FAN_IN - 1..=tail.len()).rev().find(|&count| tail[count - 1].1 <= before(count - 1));
     let balanced = balanced.filter(|_| closing || new < BRISK);
-    let count = if before(tail.len()) >= FULL { tail.len() } else { balanced.unwrap_or(0) };
+    let first_is_full = FULL - FULL / 10 * (series / COHORT % 10) as usize;
+    let completes = tail.len() == found.len() && new >= BRISK && (first_is_full..FULL).contains(&before(tail.len()));
+    let count = if completes || before(tail.len()) >= FULL { tail.len() } else { balanced.unwrap_or(0) };
     let mut batches = Vec::new();
     for &(id, _) in &tail[..count] {
         let data =
@@ -113,10 +126,16 @@ fn take_tail(db: &Connection, series: i64, rows: &[Row<'_>], span: Duration, clo
             batches.push(batch);
         }
     }
-    Ok(batches)
+    Ok((batches, completes))
 }
 
-fn insert(db: &Connection, series: i64, mut rows: &[Row<'_>], compressor: &mut Compressor<'_>) -> Result<()> {
+fn insert(
+    db: &Connection,
+    series: i64,
+    mut rows: &[Row<'_>],
+    as_full: bool,
+    compressor: &mut Compressor<'_>,
+) -> Result<()> {
     let mut insert = db.prepare_cached(
         "INSERT INTO blocks (series, first, last, records, fill, ranges, data) VALUES (?, ?, ?, ?, ?, ?, ?)",
     )?;
@@ -128,7 +147,7 @@ fn insert(db: &Connection, series: i64, mut rows: &[Row<'_>], compressor: &mut C
             block.first.0,
             block.last.0,
             count as i64,
-            fill as i64,
+            if as_full { FULL } else { fill } as i64,
             block.ranges,
             block.data
         ])?;

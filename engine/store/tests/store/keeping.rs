@@ -214,3 +214,31 @@ fn a_running_writer_seals_every_host_in_its_turn() {
         db.query_row("SELECT (SELECT count(*) FROM recent), sum(records) FROM blocks", [], |row| row.try_into());
     assert_eq!(counts, Ok((0, 100)));
 }
+
+fn number(place: &Place, sql: &str) -> i64 {
+    rusqlite::Connection::open(place.file()).unwrap().query_row(sql, [], |row| row.get(0)).unwrap()
+}
+
+#[test]
+fn what_a_crash_left_is_sealed_in_turns_and_the_oldest_at_once() {
+    let place = Place::new();
+    let mut crashed = place.writer();
+    commit(&mut crashed, [load(7..=7, 0..1)]);
+    commit(&mut crashed, [load(1..=200, 1..2)]);
+    let mut writer = place.writer();
+    commit(&mut writer, []);
+    assert_eq!(number(&place, "SELECT records FROM blocks JOIN series ON series = series.id WHERE host = 'cn7'"), 2);
+    assert!(number(&place, "SELECT count(*) FROM recent") > 0);
+    assert_eq!(place.ask("SELECT count(*) FROM load"), json!([[201]]));
+}
+
+#[test]
+fn hosts_that_started_together_join_their_blocks_in_different_minutes() {
+    let place = Place::new();
+    let full_after = |minute: i64| {
+        place.fill([load(1..=640, minute * 60..minute * 60 + 60)]);
+        number(&place, "SELECT count(*) FROM blocks WHERE fill >= 6000")
+    };
+    assert_eq!((0..3).map(full_after).collect::<Vec<_>>(), [64, 128, 192]);
+    assert_eq!(place.ask("SELECT count(*), sum(n) FROM load"), json!([[640 * 180, 640 * 179 * 90]]));
+}
