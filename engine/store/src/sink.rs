@@ -67,6 +67,13 @@ impl SinkKind for Store {
     }
 }
 
+/// When a deploy changes a store, its successor and all its senders wait for this.
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.0.hurry();
+    }
+}
+
 impl Sink for Store {
     fn write(&mut self, batch: &Batch) -> Result<(), SinkError> {
         self.0.write(batch.clone());

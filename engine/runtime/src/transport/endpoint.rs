@@ -1,6 +1,7 @@
 //! Dials and accepts connections.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -93,9 +94,11 @@ impl Endpoint {
     /// each end has accepted the other's credential.
     ///
     /// # Errors
-    /// If no address of the name has accepted within 3 s. A refusal is reported ahead of silence.
+    /// If no address of the name has answered within 3 s, or accepted within 12 s. A busy peer gets that long because
+    /// giving up would throw its work away, and bring it more. A refusal is reported ahead of silence.
     pub async fn connect(&self, address: &str) -> Result<Connection, TransportError> {
-        let deadline = Instant::now() + CONNECT_TIMEOUT;
+        let (began, answered) = (Instant::now(), Arc::new(AtomicBool::new(false)));
+        let mut deadline = began + CONNECT_TIMEOUT;
         let slow =
             |_| TransportError::Address(format!("cannot resolve `{}`: the look-up timed out", printable(address)));
         let targets = timeout_at(deadline, address::resolve(address)).await.map_err(slow)??;
@@ -105,12 +108,12 @@ impl Endpoint {
         // Nobody refuses a UDP packet, so the addresses race instead of taking turns.
         let mut attempts = JoinSet::new();
         for (place, target) in (0..).zip(targets) {
-            let endpoint = self.clone();
+            let (endpoint, answered) = (self.clone(), answered.clone());
             attempts.spawn(async move {
                 if place > 0 {
                     sleep(STAGGER * place).await;
                 }
-                endpoint.dial(target).await
+                endpoint.dial(target, &answered).await
             });
         }
         let (mut refusal, mut unreachable) = (None, None);
@@ -122,6 +125,9 @@ impl Endpoint {
                     Err(error) => refusal = refusal.or(Some(error)),
                 },
                 Ok(None) => return Err(refusal.or(unreachable).unwrap_or(silence)),
+                Err(_) if refusal.is_none() && answered.swap(false, Ordering::Relaxed) => {
+                    deadline = began + IDLE_TIMEOUT
+                }
                 Err(_) => return Err(refusal.unwrap_or(silence)),
             }
         }
@@ -163,12 +169,13 @@ impl Endpoint {
         }
     }
 
-    async fn dial(&self, target: SocketAddr) -> Result<Connection, TransportError> {
+    async fn dial(&self, target: SocketAddr, answered: &AtomicBool) -> Result<Connection, TransportError> {
         let (quic, source) = self.socket_for(target)?;
         // The name is neither sent nor checked.
         let connecting = quic.connect_with(self.0.client.clone(), target, "cairn").map_err(TransportError::failed)?;
         let lost = |error| TransportError::from_quic(error, target);
         let connection = connecting.await.map_err(lost)?;
+        answered.store(true, Ordering::Relaxed);
         // In TLS 1.3 a dialer is done before the server has seen its certificate. Being granted a stream is the proof.
         let first = connection.open_bi().await.map_err(lost)?;
         Connection::new(connection, Some(source), Some(first))

@@ -96,6 +96,11 @@ impl Writer {
         })
     }
 
+    /// Gives up sealing at the end if that would take long. The next writer does it in turns.
+    pub(crate) fn hurry(&mut self) {
+        self.failed |= self.recent.is_large();
+    }
+
     fn seal(&mut self, buckets: &[i64], fresh: &Fresh<'_>, closing: bool) -> Result<()> {
         let mut sealer = Sealer::new(&self.db, self.retention.span(), closing)?;
         for schema in format::schemas(&self.db)? {

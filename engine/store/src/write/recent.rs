@@ -62,13 +62,22 @@ impl Recent {
 
     /// Gives the buckets to seal now, and forgets them. That is all of them if they take `most` bytes together.
     pub fn take_due(&mut self, most: usize) -> Vec<i64> {
-        let (all, now) = (self.buckets.values().map(|bucket| bucket.bytes).sum::<usize>() >= most, Instant::now());
+        let (all, now) = (self.bytes() >= most, Instant::now());
         let due = self.buckets.extract_if(.., |_, bucket| all || bucket.due <= now || bucket.bytes >= SEAL_BYTES);
         due.map(|(bucket, _)| bucket).collect()
     }
 
     pub fn is_empty(&self) -> bool {
         self.buckets.is_empty()
+    }
+
+    /// Whether it holds more than one turn may.
+    pub fn is_large(&self) -> bool {
+        self.bytes() > SEAL_BYTES
+    }
+
+    fn bytes(&self) -> usize {
+        self.buckets.values().map(|bucket| bucket.bytes).sum()
     }
 
     /// Takes one schema's records out of a bucket, in the order in which they came.

@@ -19,6 +19,8 @@ use crate::daemon::lock;
 
 /// How long hosts have to answer, counted from the last answer that came.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// The wait as a whole is at least this much longer for each host, since all the orders go out before an answer is read.
+const EACH: Duration = Duration::from_micros(500);
 /// While one host is waited for, the others' answers are collected this often.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// The roster is written at most this often, since thousands of patrols may join at once.
@@ -104,7 +106,7 @@ impl Ranger {
             member.send((what, Some(sender)));
             waiting.push((member.key().clone(), receiver));
         }
-        let mut deadline = Instant::now() + PATIENCE;
+        let mut deadline = Instant::now() + PATIENCE + EACH * waiting.len() as u32;
         while let Some((_, receiver)) = waiting.last_mut().filter(|_| Instant::now() < deadline) {
             let before = answers.answered.len();
             if let Ok(result) = timeout(LOOK_EVERY, receiver).await {
@@ -119,7 +121,7 @@ impl Ranger {
                 });
             }
             if answers.answered.len() > before {
-                deadline = Instant::now() + PATIENCE;
+                deadline = deadline.max(Instant::now() + PATIENCE);
             }
         }
         waiting.into_iter().for_each(|(host, mut receiver)| answers.add(host, receiver.try_recv().ok()));

@@ -149,6 +149,25 @@ async fn silence_is_reported_with_the_address_and_the_protocol() {
 }
 
 #[tokio::test]
+async fn a_server_that_has_answered_is_waited_for_longer_than_a_silent_one() {
+    let cluster = Cluster::new();
+    let (server, client) = (listen(&cluster.get(Role::Ranger)), Endpoint::client(&cluster.get(Role::Patrol)).unwrap());
+    let busy = async {
+        // Its first poll starts the handshake, and only the next lets the dialer in.
+        let mut finish = Box::pin(soon(server.accept()).await.unwrap().finish());
+        tokio::select! {
+            biased;
+            _ = &mut finish => panic!("the handshake was over at once"),
+            () = async {} => tokio::time::sleep(settings::CONNECT_TIMEOUT + Duration::from_millis(500)).await,
+        }
+        finish.await
+    };
+    let address = address(&server);
+    let (near, far) = tokio::join!(soon(client.connect(&address)), busy);
+    assert_eq!((near.unwrap().peer().role, far.unwrap().peer().role), (Role::Ranger, Role::Patrol));
+}
+
+#[tokio::test]
 async fn the_reason_for_closing_reaches_both_ends_as_plain_text() {
     let [near, far] = link(Role::Patrol).await;
     far.close(&format!("a\x1b{}", "é".repeat(1000)));
