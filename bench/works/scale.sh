@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # One ranger under 100, 1,000 and 10,000 simulated patrols. The most also get a deploy and a crash of the ranger.
+# PATROLS sets another number for the most.
 # shellcheck source-path=SCRIPTDIR/..
 source lib/figures.sh
 
@@ -13,6 +14,8 @@ steady() {
     deploy ../graphs/load.toml
     sleep "$warm"
     watch_ranger "$2"
+    # The patrols whose clocks lag have the window's last round still to make.
+    sleep 1
 }
 
 # settle PATROLS
@@ -24,29 +27,35 @@ settle() {
         'Rounds sent, %' "100 * $records / $1 / ($to - $from)" 'Rounds pending' "$pending / $1"
 }
 
-few=$(size 100 10) more=$(size 1000 20) most=$(size 10000 40)
+all_run_it() { cairn status --json | jq -e '.graph as $graph | all(.hosts[]; .graph == $graph)' >/dev/null; }
+
+# upset PATROLS: deploys a change and then kills the ranger, and sets `deploying`, `rejoining` and `catching_up`.
+upset() {
+    local began
+    sed 's/^max_size = .*/max_size = "30GiB"/' ../graphs/load.toml >"$dir/changed.toml"
+    began=$EPOCHREALTIME
+    deploy "$dir/changed.toml"
+    [[ -z $(jq -r .unreachable "$dir/deploy.log") ]] || await 120 'every patrol runs the new graph' all_run_it
+    deploying=$(calc "$EPOCHREALTIME - $began")
+    sleep "$(size 10 0)"
+
+    kill -KILL "$ranger"
+    stop "$ranger" 2>/dev/null || true
+    began=$EPOCHREALTIME
+    start_ranger
+    await 300 'every patrol is back' have_joined "$1"
+    rejoining=$(calc "$EPOCHREALTIME - $began")
+    sleep "$warm"
+    catching_up=$(mebibytes "$ranger" VmHWM)
+}
+
+few=$(size 100 10) more=$(size 1000 20) most=${PATROLS:-$(size 10000 40)}
 for patrols in "$few" "$more"; do
     steady "$patrols" "$(size 60 2)"
     settle "$patrols"
 done
 steady "$most" "$(size 300 2)"
-
-sed 's/^max_size = .*/max_size = "30GiB"/' ../graphs/load.toml >"$dir/changed.toml"
-began=$EPOCHREALTIME
-deploy "$dir/changed.toml"
-all_run_it() { cairn status --json | jq -e '.graph as $graph | all(.hosts[]; .graph == $graph)' >/dev/null; }
-[[ -z $(jq -r .unreachable "$dir/deploy.log") ]] || await 120 'every patrol runs the new graph' all_run_it
-deploying=$(calc "$EPOCHREALTIME - $began")
-sleep "$(size 10 0)"
-
-kill -KILL "$ranger"
-stop "$ranger" 2>/dev/null || true
-began=$EPOCHREALTIME
-start_ranger
-await 300 'every patrol is back' have_joined "$most"
-rejoining=$(calc "$EPOCHREALTIME - $began")
-sleep "$warm"
-catching_up=$(mebibytes "$ranger" VmHWM)
+upset "$most"
 settle "$most"
 
 side="Cairn, $most patrols"
