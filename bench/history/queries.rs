@@ -139,6 +139,6 @@ pub fn run(dir: &Path, hosts: usize, rounds: usize) -> Result<()> {
         (medians[2] / medians[0], medians[1] / medians[0], |met| if met { "met" } else { "missed" });
     println!("\n| Ratio of medians | | Target |\n|---|--:|---|");
     println!("| Full scan to one host | {gain:.0} | at least 100: {} |", verdict(gain >= 100.0));
-    println!("| Ten times the hosts to one time | {growth:.2} | at most 1.5: {} |", verdict(growth <= 1.5));
+    println!("| With ten times the hosts, to without | {growth:.2} | at most 1.5: {} |", verdict(growth <= 1.5));
     Ok(())
 }

@@ -4,7 +4,8 @@
 source lib/figures.sh
 
 step=$(size 900 20)
-has_sampled() { cairn spy list --json | jq -se "[.. | .samples? | numbers] | map(select(. > 0)) | min >= $1" >/dev/null; }
+# Asking the patrol itself would make it unmap code, and hide any growth there.
+has_sampled() { [[ $(ask_store "SELECT count(*) >= $1 FROM load" 2>/dev/null) == 1 ]]; }
 
 next_side
 start_ranger
@@ -13,8 +14,6 @@ start patrol "$BIN/cairn" patrol --name bench
 await 10 'the patrol has joined' have_joined 1
 for rounds in $(seq "$step" "$step" $((5 * step))); do
     await 60 "it has made $rounds rounds" has_sampled "$rounds"
-    # Being asked maps the code that answers, for a second and a half.
-    sleep "$(size 2 0)"
     note "Cairn after $rounds rounds" 'RSS MiB' "$(mebibytes "$pid" VmRSS)" 'Of it anonymous' "$(mebibytes "$pid" RssAnon)"
 done
 stop "$pid"

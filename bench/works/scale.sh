@@ -67,5 +67,5 @@ figure "Cores with $most" "$(median "$side" Cores)" 'at most' 1
 figure "Peak GiB with $most" "$(median "$side" 'Peak RSS MiB') / 1024" 'at most' 2
 figure 'Seconds for a deploy to reach all' "$deploying" 'at most' 5
 figure 'Seconds for all to rejoin after SIGKILL of the ranger' "$rejoining" 'at most' 60
-figure 'Peak GiB while they caught up' "$catching_up / 1024" 'at most' 2
+figure 'Peak GiB until 30 s after that' "$catching_up / 1024" 'at most' 2
 chart scale "$each"

@@ -67,7 +67,7 @@ impl SinkKind for Store {
     }
 }
 
-/// When a deploy changes a store, its successor and all its senders wait for this.
+/// Closing a large store must be quick. At a deploy all its senders wait, and a daemon that stops allows it a second.
 impl Drop for Store {
     fn drop(&mut self) {
         self.0.hurry();

@@ -123,6 +123,7 @@ impl Senders {
             if self.carriers.get(&queue) == Some(&link) {
                 self.carriers.remove(&queue);
             }
+            self.invited.remove(&(link, queue));
             self.paused.values_mut().for_each(|paused| _ = paused.queues.remove(&(link, queue)));
         }
     }

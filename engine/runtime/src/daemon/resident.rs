@@ -10,9 +10,12 @@ use std::time::Duration;
 
 use rustix::mm::{Advice, madvise};
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 /// By then the first rounds of a new graph are over.
 const SETTLED: Duration = Duration::from_millis(1500);
+/// The longest that it waits for orders to pause.
+const LONGEST: Duration = Duration::from_secs(10);
 
 /// The mappings of the program and of the C runtime, which are never unloaded.
 pub(super) struct Code(Vec<Range<usize>>);
@@ -27,7 +30,8 @@ impl Code {
     /// Gives the pages back whenever orders have come and then paused.
     pub async fn release_after(self, mut orders: watch::Receiver<()>) {
         while orders.changed().await.is_ok() {
-            while let Ok(Ok(())) = tokio::time::timeout(SETTLED, orders.changed()).await {}
+            let pause = async { while let Ok(Ok(())) = timeout(SETTLED, orders.changed()).await {} };
+            _ = timeout(LONGEST, pause).await;
             for range in &self.0 {
                 // SAFETY: the mapping cannot be written and never was, so each page comes back from its file as it is.
                 #[allow(unsafe_code)]

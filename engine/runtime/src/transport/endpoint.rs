@@ -1,8 +1,7 @@
 //! Dials and accepts connections.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use cairn_proto::text::printable;
@@ -97,7 +96,7 @@ impl Endpoint {
     /// If no address of the name has answered within 3 s, or accepted within 12 s. A busy peer gets that long because
     /// giving up would throw its work away, and bring it more. A refusal is reported ahead of silence.
     pub async fn connect(&self, address: &str) -> Result<Connection, TransportError> {
-        let (began, answered) = (Instant::now(), Arc::new(AtomicBool::new(false)));
+        let (began, answered) = (Instant::now(), Arc::new(OnceLock::new()));
         let mut deadline = began + CONNECT_TIMEOUT;
         let slow =
             |_| TransportError::Address(format!("cannot resolve `{}`: the look-up timed out", printable(address)));
@@ -125,10 +124,10 @@ impl Endpoint {
                     Err(error) => refusal = refusal.or(Some(error)),
                 },
                 Ok(None) => return Err(refusal.or(unreachable).unwrap_or(silence)),
-                Err(_) if refusal.is_none() && answered.swap(false, Ordering::Relaxed) => {
-                    deadline = began + IDLE_TIMEOUT
-                }
-                Err(_) => return Err(refusal.unwrap_or(silence)),
+                Err(_) => match (&refusal, answered.get()) {
+                    (None, Some(_)) if deadline < began + IDLE_TIMEOUT => deadline = began + IDLE_TIMEOUT,
+                    (_, slow) => return Err(refusal.or(slow.copied().map(TransportError::Busy)).unwrap_or(silence)),
+                },
             }
         }
     }
@@ -169,13 +168,13 @@ impl Endpoint {
         }
     }
 
-    async fn dial(&self, target: SocketAddr, answered: &AtomicBool) -> Result<Connection, TransportError> {
+    async fn dial(&self, target: SocketAddr, answered: &OnceLock<SocketAddr>) -> Result<Connection, TransportError> {
         let (quic, source) = self.socket_for(target)?;
         // The name is neither sent nor checked.
         let connecting = quic.connect_with(self.0.client.clone(), target, "cairn").map_err(TransportError::failed)?;
         let lost = |error| TransportError::from_quic(error, target);
         let connection = connecting.await.map_err(lost)?;
-        answered.store(true, Ordering::Relaxed);
+        _ = answered.set(target);
         // In TLS 1.3 a dialer is done before the server has seen its certificate. Being granted a stream is the proof.
         let first = connection.open_bi().await.map_err(lost)?;
         Connection::new(connection, Some(source), Some(first))

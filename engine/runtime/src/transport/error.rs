@@ -30,7 +30,7 @@ pub enum TransportError {
         seconds = CONNECT_TIMEOUT.as_secs()
     )]
     NoAnswer(String),
-    /// The peer turned this end away before any handshake.
+    /// The peer turned this end away, or took too long to let it in.
     #[error("{0} is busy with other connections, or is stopping")]
     Busy(SocketAddr),
     /// The two ends have different authorities.

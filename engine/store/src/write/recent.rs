@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use cairn_proto::Batch;
+use cairn_proto::{Batch, column};
 use rusqlite::{Connection, params};
 
 use super::seal::most_rows;
@@ -39,11 +39,16 @@ impl Recent {
     /// The buckets that an earlier writer left take turns from now, the oldest first. Sealing them all in the first commit
     /// would hold up every sender for as long as a minute's work takes.
     pub fn open(db: &Connection, every: Duration) -> Result<Recent> {
-        let mut select = db.prepare("SELECT bucket, sum(length(data)) FROM recent GROUP BY bucket ORDER BY min(id)")?;
+        let schemas: BTreeMap<_, _> = format::schemas(db)?.into_iter().collect();
+        let mut select =
+            db.prepare("SELECT bucket, schema, sum(records) FROM recent GROUP BY 1, 2 ORDER BY min(id)")?;
         let (opened, mut buckets) = (Instant::now(), BTreeMap::new());
-        for (turn, row) in (0..).zip(select.query_map([], |row| <(i64, i64)>::try_from(row))?) {
-            let (bucket, bytes) = row?;
-            buckets.insert(bucket, Bucket { bytes: bytes as usize, due: opened + every / BUCKETS as u32 * turn });
+        for row in select.query_map([], |row| <(i64, i64, i64)>::try_from(row))? {
+            let (bucket, schema, records) = row?;
+            let fields = schemas.get(&schema).and_then(Option::as_ref).map_or(0, |schema| schema.fields().len());
+            let due = opened + every / BUCKETS as u32 * buckets.len() as u32;
+            let left = buckets.entry(bucket).or_insert(Bucket { bytes: 0, due });
+            left.bytes += records.clamp(0, u32::MAX.into()) as usize * column::field(fields) * size_of::<u64>();
         }
         let firsts = buckets.iter().map(|(&bucket, left)| (bucket, left.due)).collect();
         Ok(Recent { buckets, firsts, opened, every, damaged: Vec::new() })
