@@ -55,7 +55,7 @@ fn stored_counters_give_the_rates_alerts_joins_and_windows_of_the_live_run() {
         cluster.command(crate::harness::CAIRN, &["replay", "graph.toml", "--json"]).env_remove("CAIRN_RANGER").output();
     let mut all = records(&String::from_utf8(from_files.unwrap().stdout).unwrap());
     all.retain_mut(|record| record.as_object_mut().unwrap().remove("stream").unwrap() == "rates");
-    assert_eq!(comparable(all), comparable(rates));
+    assert_eq!(all, rates);
     assert!(!cluster.dir().join("out").exists() && !cluster.dir().join("rates.jsonl").exists());
 }
 

@@ -12,8 +12,8 @@ const PATIENCE: Duration = Duration::from_secs(600);
 /// A guess, for the length of the first slice.
 const RECORD_BYTES: u64 = 512;
 
-/// A record's time, its batch's place in the slice, and its row.
-type Row = (Time, usize, u32);
+/// A record's time, selection and host, which order it however it is stored; then its batch's place and its row.
+type Row<'a> = (Time, usize, &'a str, usize, u32);
 
 pub struct Slices<'a> {
     history: &'a History,
@@ -60,13 +60,14 @@ impl<'a> Slices<'a> {
                 continue;
             }
             let mut rows: Vec<Row> = Vec::with_capacity(batches.iter().map(|(_, batch)| batch.len()).sum());
-            for (at, (_, batch)) in batches.iter().enumerate() {
-                rows.extend(batch.records().zip(0..).map(|(record, row)| (record.time(), at, row)));
+            for (at, (selection, batch)) in batches.iter().enumerate() {
+                let records = batch.records().zip(0..);
+                rows.extend(records.map(|(record, row)| (record.time(), *selection, record.host(), at, row)));
             }
             rows.sort_unstable();
-            for run in rows.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-                let (selection, batch) = &batches[run[0].1];
-                each(*selection, run[0].0, batch.take(&run.iter().map(|row| row.2).collect::<Vec<_>>()))?;
+            for run in rows.chunk_by(|a, b| (a.0, a.3) == (b.0, b.3)) {
+                let (time, selection, _, at, _) = run[0];
+                each(selection, time, batches[at].1.take(&run.iter().map(|row| row.4).collect::<Vec<_>>()))?;
             }
             self.left.start = self.left.start + span;
             span *= if bytes < self.max_bytes / 3 { 2 } else { 1 };
@@ -130,6 +131,7 @@ mod tests {
             };
             Slices::new(&history, &selections, max_bytes).unwrap().play(each).unwrap();
             assert!(read.is_sorted_by_key(|record| record.0));
+            assert!(read.is_sorted_by_key(|&(time, table, n)| (time, table, n % 7)), "hosts of one moment go by name");
             read.sort();
             assert_eq!(read, written);
         }
