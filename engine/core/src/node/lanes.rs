@@ -172,6 +172,9 @@ impl Lanes {
             self.senders.strand(LaneId::Relay(*next), stranded.contains(next), env);
         }
 
+        if !self.senders.has_paused() {
+            return;
+        }
         let mut senders = std::mem::take(&mut self.senders);
         let is_over = |wait, env: &Env| match wait {
             Wait::Plan(epoch) => !env.plans.wanted.contains(&epoch),

@@ -185,6 +185,10 @@ impl Senders {
         env.reply(Sender { link, route: parcel.route, id: parcel.id }, Answer::Busy(parcel.attempt));
     }
 
+    pub fn has_paused(&self) -> bool {
+        !self.paused.is_empty()
+    }
+
     /// Lets the senders go on whose wait is over. Those that wait too long for a plan are sent elsewhere meanwhile.
     pub fn resume(&mut self, is_over: impl Fn(Wait, &Env) -> bool, env: &mut Env) {
         let now = env.now.mono;

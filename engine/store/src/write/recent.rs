@@ -27,9 +27,8 @@ struct Bucket {
 /// What the table holds.
 pub(super) struct Recent {
     buckets: BTreeMap<i64, Bucket>,
-    /// The first turns of the buckets that an earlier writer left.
-    firsts: BTreeMap<i64, Instant>,
-    opened: Instant,
+    /// Each bucket's first turn.
+    firsts: [Instant; BUCKETS as usize],
     every: Duration,
     /// Rows that cannot be read. They stay, for queries to report, until they expire.
     pub damaged: Vec<i64>,
@@ -50,15 +49,15 @@ impl Recent {
             let left = buckets.entry(bucket).or_insert(Bucket { bytes: 0, due });
             left.bytes += records.clamp(0, u32::MAX.into()) as usize * column::field(fields) * size_of::<u64>();
         }
-        let firsts = buckets.iter().map(|(&bucket, left)| (bucket, left.due)).collect();
-        Ok(Recent { buckets, firsts, opened, every, damaged: Vec::new() })
+        let usual = |bucket: usize| opened + every / 2 + every / BUCKETS as u32 * bucket as u32;
+        let firsts = std::array::from_fn(|bucket| buckets.get(&(bucket as i64)).map_or(usual(bucket), |left| left.due));
+        Ok(Recent { buckets, firsts, every, damaged: Vec::new() })
     }
 
     /// Counts rows that are about to be appended or sealed.
     pub fn count(&mut self, bucket: i64, rows: &[Row<'_>]) {
         let next_turn = || {
-            let usual = self.opened + self.every / 2 + self.every / BUCKETS as u32 * bucket as u32;
-            let first = self.firsts.get(&bucket).copied().unwrap_or(usual);
+            let first = self.firsts[bucket as usize];
             first + self.every.mul_f64(first.elapsed().div_duration_f64(self.every).ceil())
         };
         let bytes: usize = rows.iter().map(|row| row.batch.bytes() / row.batch.len()).sum();

@@ -209,10 +209,8 @@ fn a_running_writer_seals_every_host_in_its_turn() {
     commit(&mut writer, [load(1..=100, 0..1)]);
     std::thread::sleep(Duration::from_millis(200));
     commit(&mut writer, []);
-    let db = rusqlite::Connection::open(place.file()).unwrap();
-    let counts =
-        db.query_row("SELECT (SELECT count(*) FROM recent), sum(records) FROM blocks", [], |row| row.try_into());
-    assert_eq!(counts, Ok((0, 100)));
+    assert_eq!(number(&place, "SELECT count(*) FROM recent"), 0);
+    assert_eq!(number(&place, "SELECT sum(records) FROM blocks"), 100);
 }
 
 fn number(place: &Place, sql: &str) -> i64 {
