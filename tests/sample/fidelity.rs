@@ -100,15 +100,18 @@ fn a_400_mb_allocation_is_reported() {
     const SIZE: f64 = 400e6;
     let mut spies = ["mem", "procs"].map(Live::start);
     let resident = |batch: &Batch| this_process(batch).get("resident").as_f64().unwrap();
+    // The kernel keeps freed pages on lists for each CPU, and counts them as used already. An attempt that freed its
+    // block would hand the next one those same pages, so the first few keep theirs and use the lists up.
+    let mut kept = Vec::new();
     in_some_attempt(|| {
         let before = spies.each_mut().map(Live::read);
-        let _block = black_box(vec![1_u8; SIZE as usize]);
+        kept.push(black_box(vec![1_u8; SIZE as usize]));
         let after = spies.each_mut().map(Live::read);
+        kept.truncate(8);
         let rise = |field| sum(&after[0], field) - sum(&before[0], field);
         [
             ("procs resident", resident(&after[1]) - resident(&before[1]), 0.95 * SIZE..=1.05 * SIZE),
             ("mem anon_pages", rise("anon_pages"), 0.9 * SIZE..=1.1 * SIZE),
-            // The kernel keeps freed pages on lists for each CPU, and counts them as used already.
             ("mem used", rise("used"), 0.5 * SIZE..=1.2 * SIZE),
         ]
     });
