@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use cairn_core::Registry;
 use cairn_core::graph::{Graph, check_host_name};
 use cairn_proto::units::Span;
-use cairn_runtime::daemon::{self, PatrolOptions, RangerOptions, RunOptions};
+use cairn_runtime::daemon::{self, PatrolOptions, RangerOptions, RunOptions, Threads};
 use cairn_runtime::permit::Permit;
 use cairn_runtime::transport::{DEFAULT_PORT, parse_listen};
 
@@ -38,6 +38,9 @@ pub struct Ranger {
     #[arg(long, value_name = "ADDR", value_parser = parse_listen)]
     #[arg(default_value_t = (Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into())]
     listen: SocketAddr,
+    /// Whether the network and the stones share a thread [default: separate if it may use more than 2 CPUs]
+    #[arg(long, value_name = "HOW", value_parser = ["shared", "separate"])]
+    threads: Option<String>,
     #[command(flatten)]
     permit: Permissions,
     #[command(flatten)]
@@ -122,7 +125,10 @@ impl Run {
 impl Ranger {
     pub fn run(self, global: &Global, registry: Registry) -> anyhow::Result<ExitCode> {
         self.scheduling.apply()?;
-        let options = RangerOptions { dir: global.dir()?, listen: self.listen, permit: self.permit.into() };
+        let roomy = || std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 2);
+        let separate = self.threads.map_or_else(roomy, |how| how == "separate");
+        let threads = if separate { Threads::Separate } else { Threads::Shared };
+        let options = RangerOptions { dir: global.dir()?, listen: self.listen, permit: self.permit.into(), threads };
         daemon::ranger(options, registry)?;
         Ok(ExitCode::SUCCESS)
     }

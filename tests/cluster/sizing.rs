@@ -25,6 +25,30 @@ fn more_patrols_than_may_shake_hands_at_once_all_join_and_each_record_is_stored_
 }
 
 #[test]
+fn a_ranger_with_separate_threads_stores_and_shows_each_record_once() {
+    for (flags, separate) in [(["--threads", "separate"], true), (["--threads", "shared"], false)] {
+        let (cluster, mut ranger) = Cluster::start(&flags);
+        let more = "[stones.even]\nkind = 'filter'\nfrom = 'up'\nwhere = 'seq % 2 == 0'";
+        cluster.deploy(&format!("{}\n{more}", GRAPH.replace("fields = 213", "fields = 2").replace("1s", "100ms")));
+        let mut load = cluster.spawn(&["load", "--patrols", "20", "--json"]);
+        let shown = records(&cluster.ok(&["tap", "even", "--count", "200", "--for", "60s", "--json"]));
+        assert_eq!(shown.iter().filter(|record| record["seq"].as_u64().unwrap() % 2 == 0).count(), 200);
+        until("all have joined", || (ranger.log().matches("has joined").count() == 20).then_some(()));
+        load.stop();
+        // Each record takes two routes.
+        let produced = records(&load.stdout()).pop().unwrap()["produced"].as_u64().unwrap() / 2;
+        let sql = "SELECT count(*) n, count(DISTINCT host || seq) different FROM simulated";
+        assert_eq!(cluster.json(&["query", sql]), json!({"n": produced, "different": produced}));
+        let threads = std::fs::read_dir(format!("/proc/{}/task", ranger.id())).unwrap();
+        let names: Vec<_> =
+            threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("comm")).ok()).collect();
+        assert!(names.contains(&"sink trial\n".into()), "{names:?}");
+        assert_eq!(names.contains(&"stones\n".into()), separate, "{names:?}");
+        ranger.stop();
+    }
+}
+
+#[test]
 fn a_load_that_proves_nothing_fails_and_says_why() {
     let (cluster, mut ranger) = Cluster::start(&[]);
     let refusal = |args: &[&str]| {

@@ -1,7 +1,8 @@
 //! The daemons: thin shells that give a [`Node`](cairn_core::node::Node) its clock, threads, disk and network.
 //!
-//! Each runs on one thread, besides those of sinks and of spies that may block. A `station` drives the node. A patrol
-//! joins the ranger and does as its `follower` is told; the ranger's own node is told through a follower too.
+//! Each runs on one thread, besides those of sinks, of spies that may block, and of a large ranger's stones. A
+//! `station` drives the node. A patrol joins the ranger and does as its `follower` is told; the ranger's own node is
+//! told through a follower too.
 
 mod feed;
 mod follower;
@@ -64,6 +65,17 @@ pub struct RangerOptions {
     pub listen: SocketAddr,
     /// What a graph may do here.
     pub permit: Permit,
+    /// Where its stones run.
+    pub threads: Threads,
+}
+
+/// Whether a ranger's network and stones take turns on one thread. Each sink has its own in any case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Threads {
+    /// One thread, which costs the least for each record.
+    Shared,
+    /// A thread for each, which takes more records if there are CPUs for both and for the store.
+    Separate,
 }
 
 /// How to run a graph on this host alone.

@@ -17,7 +17,7 @@ use super::home::{self, Home};
 use super::ranger::{self, Archive};
 use super::shutdown::{self, Signals};
 use super::station::{Handle, Setup};
-use super::{RunOptions, is_blank, random};
+use super::{RunOptions, Threads, is_blank, random};
 use crate::Error;
 use crate::permit::Permit;
 use crate::transport::Endpoint;
@@ -46,7 +46,8 @@ pub(super) async fn run(options: RunOptions, registry: Registry) -> Result<(), E
         Setup { me, permit: Arc::new(Permit::anything()), out: PathBuf::new(), home, ledgers: None, spool: None };
     let plan = Plan::new(Epoch::new(1, &graph.text), graph).map_err(Error::new)?;
     let archive = Archive::in_memory(plan.clone());
-    let (ranger, mut station) = ranger::start(setup, registry, archive, door.as_ref().map(|door| door.1.clone()))?;
+    let (ranger, mut station) =
+        ranger::start(setup, registry, archive, door.as_ref().map(|door| door.1.clone()), Threads::Shared)?;
 
     let (handle, mut stage) = (&ranger.station, ranger.station.stage.subscribe());
     let interrupted = tokio::select! {

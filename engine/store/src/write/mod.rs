@@ -33,6 +33,7 @@ pub struct Writer {
     recent: Recent,
     expired_at: Option<Instant>,
     failed: bool,
+    seals_at_end: bool,
 }
 
 impl Writer {
@@ -48,7 +49,17 @@ impl Writer {
             let owner = claim.query_row("UPDATE state SET owner = owner + 1 RETURNING owner", [], |row| row.get(0))?;
             claim.commit()?;
             let (recent, path) = (Recent::open(&db, SEAL_EVERY.min(retention.span()))?, path.into());
-            Ok(Writer { db, path, retention, owner, uncommitted: Vec::new(), recent, expired_at: None, failed: false })
+            Ok(Writer {
+                db,
+                path,
+                retention,
+                owner,
+                uncommitted: Vec::new(),
+                recent,
+                expired_at: None,
+                failed: false,
+                seals_at_end: true,
+            })
         };
         open().map_err(|Error(why)| Error(format!("cannot open the store {}: {why}", path.display())))
     }
@@ -98,7 +109,7 @@ impl Writer {
 
     /// Gives up sealing at the end if that would take long. The next writer does it in turns.
     pub(crate) fn hurry(&mut self) {
-        self.failed |= self.recent.is_large();
+        self.seals_at_end = !self.recent.is_large();
     }
 
     fn seal(&mut self, buckets: &[i64], fresh: &Fresh<'_>, closing: bool) -> Result<()> {
@@ -137,7 +148,7 @@ impl Writer {
 /// Leaves a store that is at rest as small and as quick to read as it can be. Nothing depends on that.
 impl Drop for Writer {
     fn drop(&mut self) {
-        if !self.failed && !self.recent.is_empty() {
+        if self.seals_at_end && !self.failed && !self.recent.is_empty() {
             let all = self.recent.take_due(0);
             _ = self.transaction(|it| it.seal(&all, &Fresh::new(), true).and_then(|()| expire::shrink(&it.db)));
         }

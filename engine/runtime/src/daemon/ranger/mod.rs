@@ -31,7 +31,7 @@ use super::peers::Peers;
 use super::server::{self, Caller};
 use super::shutdown::{self, Signals};
 use super::station::{Handle, Setup, Station};
-use super::{RangerOptions, host_name, links, patrol, random};
+use super::{RangerOptions, Threads, host_name, links, patrol, random};
 use crate::Error;
 use crate::transport::{Endpoint, Reader, Writer};
 use crate::trust::{Credential, Role};
@@ -61,7 +61,7 @@ pub(super) struct Ranger {
 }
 
 pub(super) async fn run(options: RangerOptions, registry: Registry) -> Result<(), Error> {
-    let RangerOptions { dir, listen, permit } = options;
+    let RangerOptions { dir, listen, permit, threads } = options;
     let mut signals = Signals::new()?;
     let credential = Credential::find(&dir, &[Role::Ranger], Some(&host_name()))?;
     let home =
@@ -78,7 +78,7 @@ pub(super) async fn run(options: RangerOptions, registry: Registry) -> Result<()
         ledgers: Some(home.path.join("ledgers")),
         spool: Some(patrol::open_spool(&home.path.join("spool"))?),
     };
-    let (ranger, mut station) = start(setup, registry, archive, Some((endpoint, credential)))?;
+    let (ranger, mut station) = start(setup, registry, archive, Some((endpoint, credential)), threads)?;
     tracing::info!("listening on {address}");
     tokio::select! {
         () = signals.next() => {}
@@ -96,6 +96,7 @@ pub(super) fn start(
     registry: Registry,
     archive: Archive,
     door: Option<(Endpoint, Credential)>,
+    threads: Threads,
 ) -> Result<(Arc<Ranger>, JoinHandle<()>), Error> {
     let me = setup.me.clone();
     let peers = Peers::new(me.name.clone(), door.as_ref().map(|door| door.0.clone()));
@@ -129,7 +130,16 @@ pub(super) fn start(
         }));
     }
     let chief = ranger.clone();
-    Ok((ranger, tokio::spawn(station.run(move |effect| chief.take(effect)))))
+    let node = station.run(move |effect| chief.take(effect));
+    let node = match threads {
+        Threads::Shared => tokio::spawn(node),
+        // The tasks that the node starts, and its alarm, stay with the network.
+        Threads::Separate => tokio::task::spawn_blocking(|| {
+            _ = rustix::thread::set_name(c"stones");
+            tokio::runtime::Handle::current().block_on(node)
+        }),
+    };
+    Ok((ranger, node))
 }
 
 impl Ranger {
@@ -150,11 +160,15 @@ impl Ranger {
         server::note(result, &connection);
     }
 
-    /// Takes an effect of its own node.
+    /// Takes an effect of its own node. That may have a thread of its own, so the members are left to tasks.
     fn take(self: &Arc<Self>, effect: Effect) {
+        let hear = |notice| {
+            let ranger = self.clone();
+            tokio::spawn(async move { ranger.heard(&ranger.me.name, notice) });
+        };
         match effect {
-            Effect::NeedPlan(epoch) => self.heard(&self.me.name, Notice::NeedPlan(epoch.0)),
-            Effect::Notify(notice) => self.heard(&self.me.name, notice),
+            Effect::NeedPlan(epoch) => hear(Notice::NeedPlan(epoch.0)),
+            Effect::Notify(notice) => hear(notice),
             Effect::Tapped(tap, batch) => _ = self.feed(tap).map(|feed| feed.push(tap, batch)),
             Effect::PlansInUse(epochs) => {
                 let ranger = self.clone();
