@@ -1,6 +1,7 @@
 //! Cairn, a stream-processing monitor for HPC and GPU clusters.
 //!
-//! There are two ways to build on it. A program of your own can subscribe to a running cluster with a [`Client`]:
+//! An application can send its own records to the node's patrol with an [`Emitter`]. A program can subscribe to a running
+//! cluster with a [`Client`]:
 //!
 //! ```no_run
 //! let client = cairn::Client::from_env()?;
@@ -21,7 +22,7 @@ mod show;
 
 pub use cairn_core::Registry;
 pub use cairn_runtime::Error;
-pub use cairn_runtime::client::{self, Client, Tap};
+pub use cairn_runtime::client::{self, Client, Emitted, Emitter, Tap};
 pub use cairn_runtime::sinks::registry;
 pub use cli::main;
 

@@ -10,6 +10,7 @@ use cairn_proto::units::Span;
 use cairn_runtime::daemon::{self, PatrolOptions, RangerOptions, RunOptions, Threads};
 use cairn_runtime::permit::Permit;
 use cairn_runtime::transport::{DEFAULT_PORT, parse_listen};
+use cairn_spies::plugin::Plugins;
 
 use super::remote::address;
 use super::scheduling::Scheduling;
@@ -29,6 +30,18 @@ pub struct Run {
     /// The host in its records [default: this host's name, up to the first dot]
     #[arg(long, value_parser = host_name)]
     name: Option<String>,
+    #[command(flatten)]
+    socket: Socket,
+    /// Look for plug-ins in this directory, before the working directory and the PATH; may be repeated
+    #[arg(long, value_name = "DIR")]
+    allow_exec: Vec<PathBuf>,
+}
+
+#[derive(clap::Args)]
+struct Socket {
+    /// Take applications' records at this Unix socket, from any user who can reach it [default: one under --dir]
+    #[arg(long, env = "CAIRN_SOCKET", value_name = "PATH")]
+    socket: Option<PathBuf>,
 }
 
 /// Run the daemon that holds the cluster's graph and deploys it
@@ -64,6 +77,8 @@ pub struct Patrol {
     #[arg(long, value_name = "ADDR", requires = "listen", value_parser = address)]
     advertise: Option<String>,
     #[command(flatten)]
+    socket: Socket,
+    #[command(flatten)]
     permit: Permissions,
     #[command(flatten)]
     scheduling: Scheduling,
@@ -81,6 +96,9 @@ struct Permissions {
     /// Write files under this directory, besides out/ under --dir; may be repeated
     #[arg(long, value_name = "DIR")]
     allow_write: Vec<PathBuf>,
+    /// Run the programs in this directory as plug-ins; may be repeated
+    #[arg(long, value_name = "DIR")]
+    allow_exec: Vec<PathBuf>,
     /// Use standard input and output, as the path -
     #[arg(long)]
     allow_stdio: bool,
@@ -90,6 +108,10 @@ fn host_name(text: &str) -> Result<String, String> {
     check_host_name(text).map(|()| text.into()).map_err(|problem| problem.to_string())
 }
 
+fn absolute(dirs: Vec<PathBuf>) -> Vec<PathBuf> {
+    dirs.into_iter().map(|dir| std::path::absolute(&dir).unwrap_or(dir)).collect()
+}
+
 impl From<Permissions> for Permit {
     fn from(flags: Permissions) -> Permit {
         Permit {
@@ -97,6 +119,7 @@ impl From<Permissions> for Permit {
             read: flags.allow_read,
             write: flags.allow_write,
             stdio: flags.allow_stdio,
+            plugins: Plugins { dirs: absolute(flags.allow_exec), any: false },
         }
     }
 }
@@ -117,7 +140,8 @@ impl Run {
         let Some(graph) = graph else { return Ok(ExitCode::FAILURE) };
         let (name, lasts) = (self.name.unwrap_or_else(daemon::host_name), self.lasts.map(|lasts| lasts.0));
         let _logs = (self.graph.is_none() && !global.json).then(logs::Hold::for_screen);
-        daemon::run(RunOptions { dir: global.dir().ok(), name, graph, lasts }, registry)?;
+        let (socket, plugins) = (self.socket.socket, absolute(self.allow_exec));
+        daemon::run(RunOptions { dir: global.dir().ok(), name, graph, lasts, socket, plugins }, registry)?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -143,6 +167,7 @@ impl Patrol {
             ranger: self.ranger,
             listen: self.listen,
             advertise: self.advertise,
+            socket: self.socket.socket,
             permit: self.permit.into(),
         };
         daemon::patrol(options, registry)?;

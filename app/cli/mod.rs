@@ -6,6 +6,7 @@ mod credential;
 mod daemons;
 mod deploy;
 mod diagnostics;
+mod emit;
 mod export;
 mod hosts;
 mod load;
@@ -21,6 +22,7 @@ mod sample;
 mod scheduling;
 mod spy;
 mod status;
+mod survey;
 mod table;
 mod tap;
 mod test;
@@ -84,6 +86,7 @@ enum Command {
     Silence(hosts::Silence),
     Forget(hosts::Forget),
     Tap(tap::Args),
+    Emit(emit::Args),
     Status(status::Args),
     Log(status::Log),
     Query(query::Args),
@@ -124,6 +127,7 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Silence(args) => args.run(&global),
         Command::Forget(args) => args.run(&global),
         Command::Tap(args) => args.run(&global),
+        Command::Emit(args) => args.run(&global),
         Command::Status(args) => args.run(&global),
         Command::Log(args) => args.run(&global),
         Command::Query(args) => args.run(&global),

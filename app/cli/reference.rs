@@ -9,14 +9,15 @@ use cairn_proto::kind::{About, Problem, Shape};
 use cairn_proto::text::printable;
 use cairn_proto::units::Span;
 use cairn_proto::{Field, Overflow, Role};
-use cairn_spies::{AnySpyKind, Pace};
+use cairn_spies::AnySpyKind;
 use serde::Serialize;
 
 const INTRODUCTION: &str = "# Reference
 
 Every kind of spy, stone and sink, as `cairn reference` prints it. Each spy also takes `kind`, `on`, `every` and
 `enabled`, and each stone and sink takes `kind` and `from`; [graphs.md](graphs.md) explains those. Every record has a
-`time` and a `host` besides the fields given here, and any field may be null.
+`time` and a `host` besides the fields given here, and any field may be null. [Spies](spies.md) says what each spy
+costs, what it needs, and whether it has run on hardware.
 ";
 const PARTS: [(&str, &str); 3] = [("spy", "Spies"), ("stone", "Stones"), ("sink", "Sinks")];
 
@@ -53,7 +54,7 @@ struct StreamEntry {
 }
 
 /// A field, in words.
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 pub struct FieldEntry {
     pub name: String,
     pub r#type: String,
@@ -95,7 +96,7 @@ impl Args {
         }
         let text = match self.kind {
             _ if global.json => entries.iter().map(|entry| format!("{}\n", serde_json::json!(entry))).collect(),
-            Some(_) => entries.iter().map(Entry::markdown).collect::<Vec<_>>().join("\n"),
+            Some(_) => entries.iter().map(|entry| entry.markdown(&[])).collect::<Vec<_>>().join("\n"),
             None => manual(&entries),
         };
         std::io::stdout().write_all(text.as_bytes())?;
@@ -112,7 +113,8 @@ fn manual(entries: &[Entry]) -> String {
     let mut text = format!("{INTRODUCTION}{}", table(["Kind", "Is a", "Summary"], index));
     for (part, title) in PARTS {
         text += &format!("\n## {title}\n");
-        text.extend(entries.iter().filter(|entry| entry.part == part).map(|entry| format!("\n{}", entry.markdown())));
+        let of_part = entries.iter().enumerate().filter(|(_, entry)| entry.part == part);
+        text.extend(of_part.map(|(at, entry)| format!("\n{}", entry.markdown(&entries[..at]))));
     }
     text
 }
@@ -123,32 +125,39 @@ impl Entry {
         Entry { name: about.name, part, text: about.text, keys: keys.collect(), every: None, streams: Vec::new() }
     }
 
-    /// A spy with a required key has no fields to show, because they may depend on it.
+    /// A spy with a required key has no fields to show if they may depend on it.
     fn spy(kind: &AnySpyKind) -> Entry {
         let mut entry = Entry::new("spy", kind.about);
-        if let Some(blueprint) = kind.configure(entry.name, &toml::Table::new(), &mut Vec::new()) {
+        let required = kind.about.keys.iter().filter(|key| key.default.is_none());
+        let section: toml::Table = required.map(|key| (key.name.into(), "any".into())).collect();
+        let blueprint = kind.configure(entry.name, &section, &mut Vec::new());
+        if let Some(blueprint) = blueprint.filter(|it| section.is_empty() || !it.outline.shape.open) {
             let outline = &blueprint.outline;
-            entry.every = (outline.pace != Pace::Stream).then(|| Span(outline.every).to_string());
-            for (suffix, shape) in [("", Some(&outline.shape)), (".info", outline.info.as_ref())] {
-                let name = format!("{}{suffix}", entry.name);
-                let stream = |shape: &Shape| StreamEntry {
-                    name,
-                    open: shape.open,
-                    fields: FieldEntry::all(shape, &outline.notes),
-                };
-                entry.streams.extend(shape.map(stream));
+            entry.every = outline.pace.has_ticks().then(|| Span(outline.every).to_string());
+            let first = [&outline.shape].into_iter().chain(&outline.info).map(|shape| (shape, &outline.notes));
+            for (shape, notes) in first.chain(outline.more.iter().map(|(shape, notes)| (shape, notes))) {
+                let (name, fields) = (shape.schema.name().into(), FieldEntry::all(shape, notes));
+                entry.streams.push(StreamEntry { name, open: shape.open, fields });
             }
         }
         entry
     }
 
-    fn markdown(&self) -> String {
+    /// A stream with the fields of one of the `earlier` kinds refers to that.
+    fn markdown(&self, earlier: &[Entry]) -> String {
         let mut text = format!("### `{}` {}\n\n{}\n", self.name, self.part, self.text.trim());
         text.extend(self.every.iter().map(|every| format!("\n`every` defaults to `\"{every}\"`.\n")));
         let key =
             |key: &KeyEntry| [format!("`{}`", key.name), key.default.unwrap_or("required").into(), key.text.into()];
         text += &table(["Key", "Default", "Meaning"], self.keys.iter().map(key));
-        for StreamEntry { name, open, fields } in self.streams.iter().filter(|stream| !stream.fields.is_empty()) {
+        for (at, StreamEntry { name, open, fields }) in
+            self.streams.iter().enumerate().filter(|it| !it.1.fields.is_empty())
+        {
+            let mut shown = earlier.iter().flat_map(|entry| &entry.streams).chain(&self.streams[..at]);
+            if let Some(same) = shown.find(|stream| stream.fields == *fields) {
+                text += &format!("\nThe stream `{name}` has the fields of `{}`.\n", same.name);
+                continue;
+            }
             text +=
                 &format!("\nThe stream `{name}` has these fields{}:\n", if *open { ", and may have more" } else { "" });
             let field = |it: &FieldEntry| {

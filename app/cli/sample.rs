@@ -13,7 +13,9 @@ use cairn_proto::text::printable;
 use cairn_proto::units::Span;
 use cairn_proto::{Batch, Now, Role, Stamp};
 use cairn_runtime::clock;
-use cairn_spies::{AnySpyKind, Blueprint, Pace, Sample};
+use cairn_runtime::permit::Permit;
+use cairn_spies::plugin::Place;
+use cairn_spies::{AnySpyKind, Blueprint, Sample};
 
 use crate::show::Printer;
 
@@ -22,9 +24,13 @@ use crate::show::Printer;
 /// Input that cannot be read is reported on standard error, the rest is printed, and the exit code is 1.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The kind of spy, such as cpu, mem, net or disk
-    spy: String,
-    /// Read the proc/ in this directory. Several are snapshots, one interval apart
+    /// The kind of spy, such as cpu or nvml, or one of its further streams, such as nvml.procs
+    #[arg(required_unless_present = "all")]
+    spy: Option<String>,
+    /// Say what each spy finds on this node, and why not
+    #[arg(long, conflicts_with_all = ["spy", "rate", "count", "every", "info", "set"])]
+    all: bool,
+    /// Read the proc/ and sys/ in this directory. Several are snapshots, one interval apart
     #[arg(long, value_name = "DIR")]
     root: Vec<PathBuf>,
     /// Print each counter's change per second, which takes one more sample
@@ -44,6 +50,14 @@ pub struct Args {
     set: Vec<(String, toml::Value)>,
 }
 
+/// Which of a spy's streams is printed.
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Main,
+    Info,
+    More(usize),
+}
+
 /// A value is TOML if it can be, and otherwise text, so that the shell needs no second pair of quotes.
 fn assignment(text: &str) -> Result<(String, toml::Value), String> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
@@ -54,21 +68,27 @@ fn assignment(text: &str) -> Result<(String, toml::Value), String> {
 impl Args {
     pub fn run(self, global: &super::Global, registry: &Registry) -> anyhow::Result<ExitCode> {
         let snapshots = Snapshots::of(&self.root)?;
+        if self.all {
+            anyhow::ensure!(snapshots.is_none(), "`--all` takes one `--root`");
+            return super::survey::run(registry, self.root.first().map(PathBuf::as_path), global.json);
+        }
         let root = snapshots.as_ref().map(|snapshots| &snapshots.link).or(self.root.first());
-        let blueprint = match self.configure(registry, root) {
-            Ok(blueprint) => blueprint,
+        let (blueprint, part) = match self.configure(registry, root) {
+            Ok(found) => found,
             Err(problems) => {
                 problems.iter().for_each(|problem| eprintln!("error: {}", printable(&explain(problem))));
                 return Ok(ExitCode::from(2));
             }
         };
         // `rate` passes levels through, so for a spy that has nothing else it has no work.
-        let shape = &blueprint.outline.shape;
+        let shape = if let Part::More(at) = part { &blueprint.outline.more[at].0 } else { &blueprint.outline.shape };
         let counts = shape.open || shape.schema.fields().iter().any(|field| matches!(field.role, Role::Counter { .. }));
-        let rate = (self.rate && counts).then(|| rate_stone(registry, &self.spy, shape)).transpose()?;
+        let rate = (self.rate && counts && part != Part::Info)
+            .then(|| rate_stone(registry, self.names().0, shape))
+            .transpose()?;
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let mut report = Report { printer: Printer::new(global.json), rate, host: &host, printed: 0, rejected: 0 };
-        let ended = self.read(&blueprint, snapshots.as_ref(), &mut report);
+        let ended = self.read(&blueprint, part, snapshots.as_ref(), &mut report);
         if report.rejected > 0 {
             let (count, were) = (report.rejected, if report.rejected == 1 { "piece was" } else { "pieces were" });
             eprintln!("error: {count} {were} rejected from the input");
@@ -79,10 +99,16 @@ impl Args {
         ended.map(|()| if report.rejected > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
 
-    fn configure(&self, registry: &Registry, root: Option<&PathBuf>) -> Result<Blueprint, Problems> {
-        let kinds = registry.spies();
-        let kind = kinds.iter().find(|kind| kind.about.name == self.spy);
-        let kind = kind.ok_or_else(|| Problem::unknown("spy", &self.spy, kinds.iter().map(|kind| kind.about.name)))?;
+    /// The kind, and the stream.
+    fn names(&self) -> (&str, &str) {
+        let stream = self.spy.as_deref().unwrap_or_default();
+        (stream.split_once('.').map_or(stream, |(kind, _)| kind), stream)
+    }
+
+    fn configure(&self, registry: &Registry, root: Option<&PathBuf>) -> Result<(Blueprint, Part), Problems> {
+        let (kinds, (name, stream)) = (registry.spies(), self.names());
+        let kind = kinds.iter().find(|kind| kind.about.name == name);
+        let kind = kind.ok_or_else(|| Problem::unknown("spy", name, kinds.iter().map(|kind| kind.about.name)))?;
         let (mut section, mut problems) = (toml::Table::new(), Problems::new());
         for (key, value) in &self.set {
             if AnySpyKind::COMMON_KEYS.contains(&key.as_str()) {
@@ -94,7 +120,7 @@ impl Args {
         match root.map(|root| root.to_str()) {
             None => {}
             Some(_) if !kind.keys.contains(&"root") => {
-                problems.push(Problem::new(format!("the `{}` spy takes no `--root`", self.spy)));
+                problems.push(Problem::new(format!("the `{name}` spy takes no `--root`")));
             }
             Some(None) => problems.push(Problem::new("the path of `--root` is not UTF-8")),
             Some(Some(root)) => drop(section.insert("root".into(), root.into())),
@@ -102,15 +128,30 @@ impl Args {
         if self.root.len() > 1 && self.every.is_some_and(|every| every.0.is_zero()) {
             problems.push(Problem::new("snapshots cannot be `0s` apart"));
         }
-        let blueprint = kind.configure(&self.spy, &section, &mut problems);
-        if self.info && blueprint.as_ref().is_some_and(|blueprint| blueprint.outline.info.is_none()) {
-            problems.push(Problem::new(format!("the `{}` spy has no capability records", self.spy)));
-        }
-        blueprint.filter(|_| problems.is_empty()).ok_or(problems)
+        let Some(blueprint) = kind.configure(name, &section, &mut problems) else { return Err(problems) };
+        let mut more = blueprint.outline.more.iter().map(|(shape, _)| shape.schema.name());
+        let part = match stream.strip_prefix(name) {
+            Some("") if !self.info => Ok(Part::Main),
+            Some("" | ".info") if blueprint.outline.info.is_some() => Ok(Part::Info),
+            Some("" | ".info") => Err(Problem::new(format!("the `{name}` spy has no capability records"))),
+            _ if self.info => Err(Problem::new(format!("`{stream}` has no capability records"))),
+            _ => {
+                let unknown = Problem::unknown("stream", stream, more.clone().chain([name]));
+                more.position(|known| known == stream).map(Part::More).ok_or(unknown)
+            }
+        };
+        let part = part.map_err(|problem| problems.push(problem)).ok().filter(|_| problems.is_empty());
+        part.map(|part| (blueprint, part)).ok_or(problems)
     }
 
-    fn read(&self, blueprint: &Blueprint, snapshots: Option<&Snapshots>, report: &mut Report) -> anyhow::Result<()> {
-        let stream = blueprint.outline.pace == Pace::Stream;
+    fn read(
+        &self,
+        blueprint: &Blueprint,
+        part: Part,
+        snapshots: Option<&Snapshots>,
+        report: &mut Report,
+    ) -> anyhow::Result<()> {
+        let stream = !blueprint.outline.pace.has_ticks();
         let every = self.every.map_or(Duration::from_secs(1), |every| every.0);
         let baseline = u64::from(report.rate.is_some());
         let asked = self.count.map(|count| count.saturating_add(baseline));
@@ -120,7 +161,7 @@ impl Args {
             None => (asked.unwrap_or(1 + baseline), u64::MAX),
         };
         snapshots.map(|snapshots| snapshots.choose(0)).transpose()?;
-        let mut spy = blueprint.build()?;
+        let mut spy = blueprint.build(&Place { plugins: Permit::anything().plugins, ..Place::default() })?;
         let mut due = clock::now();
         for round in 0..samples {
             let now = match snapshots {
@@ -145,7 +186,12 @@ impl Args {
             };
             sample.complaints.iter().for_each(|complaint| eprintln!("{}", place(complaint)));
             report.rejected += sample.rejected;
-            report.print(if self.info { sample.info } else { sample.batches }, now, records)?;
+            let batches = match part {
+                Part::Main => sample.batches,
+                Part::Info => sample.info,
+                Part::More(wanted) => sample.more.into_iter().filter(|(at, _)| *at == wanted).map(|it| it.1).collect(),
+            };
+            report.print(batches, now, records)?;
             result.map_err(|error| anyhow!(place(&error.to_string())))?;
             if sample.ended || report.printed >= records {
                 break;

@@ -4,7 +4,7 @@
 source lib/figures.sh
 
 # The window is one round of the store's turns to compress.
-patrols=$(size 5000 10) warm=$(size 30 1) window=$(size 60 1)
+patrols=$(size 4000 10) warm=$(size 30 1) window=$(size 60 1) limit='Records/s that would fill a thread'
 
 # nanoseconds NAME: the CPU time of the ranger's threads of that name.
 nanoseconds() {
@@ -15,11 +15,18 @@ nanoseconds() {
     echo "$total"
 }
 
-for threads in shared separate; do
+# side THREADS WORK
+side() {
+    local threads=$1 name="Cairn, $1, $2"
     next_side
-    start_ranger --threads $threads
+    start_ranger --threads "$threads"
     start_load "$patrols" --spread 1s
-    deploy ../graphs/load.toml
+    cp ../graphs/load.toml "$dir/graph.toml"
+    if [[ $2 == stones ]]; then
+        sed -i 's/^from = "up"/from = ["up", "windows"]/' "$dir/graph.toml"
+        cat graphs/stones.toml >>"$dir/graph.toml"
+    fi
+    deploy "$dir/graph.toml"
     sleep "$warm"
     first=$(nanoseconds cairn) stones=$(nanoseconds stones) store=$(nanoseconds 'sink trial')
     watch_ranger "$window"
@@ -27,10 +34,15 @@ for threads in shared separate; do
     sleep 1
     finish_load "$patrols"
     records=$(stored_in_window) busiest=$((first > stones ? first : stones))
-    note "Cairn, $threads" 'CPU µs a record' "$used / $records" 'First thread' "$first / 1e3 / $records" Store "$store / 1e3 / $records" \
-        'Records/s that would fill the busiest' "1e9 * $records / $((busiest > store ? busiest : store))"
-    [[ $threads == shared ]] || note "Cairn, $threads" Stones "$stones / 1e3 / $records"
+    note "$name" 'CPU µs a record' "$used / $records" "$limit" "1e9 * $records / $((busiest > store ? busiest : store))" \
+        'First thread, µs' "$first / 1e3 / $records" 'Store, µs' "$store / 1e3 / $records"
+    [[ $threads == shared ]] || note "$name" 'Stones, µs' "$stones / 1e3 / $records"
+}
+
+for work in store stones; do
+    side shared $work
+    side separate $work
 done
-table "One ranger storing 213 counters a second from each of $patrols simulated patrols"
-ratio 'Cairn, separate' 'Cairn, shared' 'Records/s that would fill the busiest'
-chart threads 'Records/s that would fill the busiest'
+table "One ranger taking 213 counters a second from each of $patrols simulated patrols"
+for work in store stones; do ratio "Cairn, separate, $work" "Cairn, shared, $work" "$limit"; done
+chart threads "$limit"

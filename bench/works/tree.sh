@@ -4,7 +4,7 @@
 # shellcheck source-path=SCRIPTDIR/..
 source lib/figures.sh
 
-window=$(size 15 1) cpu='CPU µs a round'
+window=$(size 10 1) cpu='CPU µs a round'
 
 # capture DIR CPUS INTERFACES PROCESSES: the interfaces and processes are real, in namespaces that end with the capture.
 # CPUs cannot be made, so the lines of this host's are repeated.
@@ -32,12 +32,13 @@ whole=${TREE:-$scratch/whole}
 [[ $whole == /* && -f $whole/proc/stat ]] || fail "TREE must be the full path of what bench/capture made"
 all=("$whole"/proc/[0-9]*) all_cpus=$(grep -c '^cpu[0-9]' "$whole/proc/stat") all_interfaces=$(grep -c : "$whole/proc/net/dev")
 
-sides=()
-for part in 16 4 1; do
+declare -A sides
+# shellcheck disable=SC2153
+for part in $(for ((round = 1; round <= ROUNDS; round++)); do echo 16 4 1; done); do
     next_side
     cpus=$(((all_cpus + part - 1) / part)) interfaces=$(((all_interfaces + part - 1) / part))
     processes=$(((${#all[@]} + part - 1) / part))
-    sides+=("Cairn, $cpus / $interfaces / $processes")
+    sides[$part]="Cairn, $cpus / $interfaces / $processes"
     cut_down "$dir/tree" "$cpus" "$interfaces" "$processes"
     start_ranger
     deploy "$(fill tree ROOT="$dir/tree")"
@@ -46,7 +47,7 @@ for part in 16 4 1; do
     before=$(build/cpu "$pid")
     at_phase "$window" 0.7
     after=$(build/cpu "$pid")
-    note "${sides[-1]}" "$cpu" "($after - $before) / $window" 'RSS MiB' "$(mebibytes "$pid" VmRSS)"
+    note "${sides[$part]}" "$cpu" "($after - $before) / $window" 'RSS MiB' "$(mebibytes "$pid" VmRSS)"
     stop "$pid"
     check_delivery
     # After the name come the state and, as the 22nd word, the resident pages.
@@ -57,6 +58,6 @@ for part in 16 4 1; do
     [[ $seen == "$cpus $interfaces $largest" ]] || fail "the store has CPUs, interfaces and the largest process: $seen"
 done
 table 'A patrol on a captured host with so many CPUs / interfaces / processes'
-ratio "${sides[1]}" "${sides[0]}" "$cpu" 'at most' 4
-ratio "${sides[2]}" "${sides[1]}" "$cpu" 'at most' 4
+ratio "${sides[4]}" "${sides[16]}" "$cpu" 'at most' 4
+ratio "${sides[1]}" "${sides[4]}" "$cpu" 'at most' 4
 chart tree "$cpu"

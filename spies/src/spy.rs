@@ -8,10 +8,18 @@ use cairn_proto::kind::{About, Problems, Shape, keys_of, read_config};
 use cairn_proto::{Batch, Now, Stamp};
 use serde::de::DeserializeOwned;
 
+use crate::plugin::{Letter, Place, Verdict};
+
 /// A running source of records. It is built when it is switched on, and dropped when it is switched off.
 pub trait Spy: Send {
     /// Reads once. After an error it is asked again at the next tick, and what it had put in `out` is kept.
     fn sample(&mut self, out: &mut Sample) -> Result<(), SpyError>;
+
+    /// Takes what an application has sent, if its pace is [`Pace::Pushed`].
+    #[doc(hidden)]
+    fn accept(&mut self, _letter: Letter, _out: &mut Sample) -> Verdict {
+        Verdict::Refused { why: "this spy takes no records".into() }
+    }
 }
 
 /// A kind of spy that a graph file can name.
@@ -26,10 +34,17 @@ pub trait SpyKind: 'static {
 
     /// Starts a spy on this host. After an error it is tried again later.
     fn build(name: &str, config: &Self::Config) -> Result<Box<dyn Spy>, SpyError>;
+
+    /// The same, for a kind that runs programs or waits for input.
+    #[doc(hidden)]
+    fn build_at(name: &str, config: &Self::Config, _place: &Place) -> Result<Box<dyn Spy>, SpyError> {
+        Self::build(name, config)
+    }
 }
 
 /// When a spy is read, and on which thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Pace {
     /// On each tick, on the node's own thread. Only for reads that cannot block.
     Quick,
@@ -38,6 +53,20 @@ pub enum Pace {
     /// Again and again on a thread of its own, whenever the graph has room, so none of its records is dropped. A read
     /// may wait for input. `every` does not apply.
     Stream,
+    /// Again and again on a thread of its own, whether the graph has room or not. A read waits for input or for
+    /// [`Place::stop`], and its records have the time at which they came.
+    #[doc(hidden)]
+    Live,
+    /// Never. Its records come through [`Spy::accept`], on the node's thread.
+    #[doc(hidden)]
+    Pushed,
+}
+
+impl Pace {
+    /// Whether `every` applies.
+    pub fn has_ticks(self) -> bool {
+        matches!(self, Pace::Quick | Pace::Blocking)
+    }
 }
 
 /// What a check learns about a spy.
@@ -48,6 +77,8 @@ pub struct Outline {
     pub shape: Shape,
     /// The capability records of the stream `NAME.info`, if it has any.
     pub info: Option<Shape>,
+    /// Any further streams, each with a schema called `NAME.SOMETHING`, and with notes on its own fields.
+    pub more: Vec<(Shape, Vec<(String, String)>)>,
     /// How it is read.
     pub pace: Pace,
     /// The interval when the graph file gives none.
@@ -58,6 +89,9 @@ pub struct Outline {
     pub on_ranger: bool,
     /// The paths that the graph file told it to read, which the node must allow. `-` is standard input.
     pub reads: Vec<PathBuf>,
+    /// The plug-in that the graph file told it to run, which the node must allow.
+    #[doc(hidden)]
+    pub runs: Option<String>,
     /// For the reference: a field's name, and what it means.
     pub notes: Vec<(String, String)>,
 }
@@ -68,6 +102,8 @@ impl Outline {
         Outline {
             shape,
             info: None,
+            more: Vec::new(),
+            runs: None,
             pace: Pace::Blocking,
             every: Duration::from_secs(1),
             other_hosts: false,
@@ -100,6 +136,8 @@ pub struct Sample {
     pub batches: Vec<Batch>,
     /// Records for the stream `NAME.info`. Emit one at the start and when it changes.
     pub info: Vec<Batch>,
+    /// Records for the further streams, each with the position of its stream in [`Outline::more`].
+    pub more: Vec<(usize, Batch)>,
     /// How many lines or items of input could not be read.
     pub rejected: u64,
     /// The place and cause of the first few of those.
@@ -119,6 +157,7 @@ impl Sample {
             stamp: Stamp { time: stamp.time, host: "", clock: stamp.clock, interval: stamp.interval },
             batches: Vec::new(),
             info: Vec::new(),
+            more: Vec::new(),
             rejected: 0,
             complaints: Vec::new(),
             ended: false,
@@ -169,7 +208,7 @@ pub fn kind<K: SpyKind>() -> AnySpyKind {
         let config: K::Config = read_config(section, &AnySpyKind::COMMON_KEYS, problems)?;
         let outline = K::check(name, &config).map_err(|found| problems.extend(found)).ok()?;
         let name = name.to_owned();
-        Some(Blueprint { outline, build: Arc::new(move || K::build(&name, &config)) })
+        Some(Blueprint { outline, build: Arc::new(move |place| K::build_at(&name, &config, place)) })
     };
     AnySpyKind { about: K::ABOUT, keys: keys_of::<K::Config>(), configure }
 }
@@ -184,18 +223,20 @@ impl AnySpyKind {
     }
 }
 
+type Build = dyn Fn(&Place) -> Result<Box<dyn Spy>, SpyError> + Send + Sync;
+
 /// A spy that has passed its check, and can be built any number of times.
 #[derive(Clone)]
 pub struct Blueprint {
     /// What the check found.
     pub outline: Outline,
-    build: Arc<dyn Fn() -> Result<Box<dyn Spy>, SpyError> + Send + Sync>,
+    build: Arc<Build>,
 }
 
 impl Blueprint {
     /// Starts the spy on this host.
-    pub fn build(&self) -> Result<Box<dyn Spy>, SpyError> {
-        (self.build)()
+    pub fn build(&self, place: &Place) -> Result<Box<dyn Spy>, SpyError> {
+        (self.build)(place)
     }
 }
 

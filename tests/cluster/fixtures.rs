@@ -119,3 +119,22 @@ pub async fn cut_off(connection: &Connection) -> String {
     let closed = tokio::time::timeout(std::time::Duration::from_secs(60), connection.closed()).await;
     closed.expect("the ranger kept the connection").to_string()
 }
+
+/// The values of these fields in each record. One that a record lacks is null.
+pub fn pick(records: &[Value], fields: &str) -> Value {
+    records.iter().map(|record| fields.split(' ').map(|field| record[field].clone()).collect::<Value>()).collect()
+}
+
+/// Writes a shell script that only this user can change. Another process writes it, or a child that some thread forks
+/// meanwhile would keep it busy.
+pub fn script(path: &Path, text: &str) {
+    let write = r#"umask 077; mkdir -p "${1%/*}"; printf '#!/bin/sh\n%s\n' "$2" >"$1.new"; chmod +x "$1.new"; mv "$1.new" "$1""#;
+    exits(0, Command::new("sh").args(["-c", write, "sh"]).arg(path).arg(text));
+}
+
+/// How many threads of a process have this name.
+pub fn threads(process: &crate::harness::Process, name: &str) -> usize {
+    let all = std::fs::read_dir(format!("/proc/{}/task", process.id())).unwrap().flatten();
+    all.filter(|thread| std::fs::read_to_string(thread.path().join("comm")).is_ok_and(|it| it.trim_end() == name))
+        .count()
+}

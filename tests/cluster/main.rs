@@ -1,5 +1,6 @@
 //! Tests of real daemons, as separate processes on loopback.
 
+mod applications;
 mod bad_input;
 mod credentials;
 mod demo;
@@ -13,8 +14,10 @@ mod lifecycle;
 mod main_job;
 mod network;
 mod numbers;
+mod nvidia;
 mod outages;
 mod permits;
+mod plugins;
 mod replay;
 mod rewiring;
 mod run;

@@ -36,7 +36,19 @@ fn every_shipped_graph_passes_its_check_and_its_cases() {
 
 #[test]
 fn every_graph_in_the_manual_passes_its_check_and_its_cases() {
-    for page in ["graphs", "stones", "files", "zooms", "history", "export", "sinks", "feeds"] {
+    for page in [
+        "graphs",
+        "stones",
+        "files",
+        "zooms",
+        "history",
+        "export",
+        "sinks",
+        "feeds",
+        "spies",
+        "plugins",
+        "applications",
+    ] {
         let has_cases = ["graphs", "stones"].contains(&page);
         // That page shows only the sinks.
         let inputs = if page == "feeds" { "[spies.up]\nkind = 'load'\n[spies.alerts]\nkind = 'load'\n" } else { "" };

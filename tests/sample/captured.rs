@@ -7,12 +7,34 @@ use serde_json::Value;
 
 use crate::run;
 
-fn data(test: &str) -> Option<PathBuf> {
+pub fn data(test: &str) -> Option<PathBuf> {
     let dir = std::env::var_os("CAIRN_TEST_DATA").map(PathBuf::from);
     if dir.is_none() {
         println!("skipped: {test} needs CAIRN_TEST_DATA");
     }
     dir
+}
+
+/// What an exporter printed for the same input, by metric and labels.
+pub struct Page(pub HashMap<String, f64>);
+
+impl Page {
+    pub fn of(path: &Path, prefix: &str) -> Page {
+        let text = std::fs::read_to_string(path).unwrap();
+        let pairs = text.lines().filter_map(|line| line.strip_prefix(prefix)?.rsplit_once(' '));
+        Page(pairs.filter_map(|(metric, value)| Some((metric.into(), value.parse().ok()?))).collect())
+    }
+
+    /// Both must have the same value, or neither any. `units` is how many of ours make one of theirs.
+    #[track_caller]
+    pub fn agree(&self, record: &Value, field: &str, metric: &str, units: f64) -> usize {
+        let ours = record.get(field).unwrap_or_else(|| panic!("no {field}"));
+        let ours = ours.as_f64().or(ours.as_bool().map(f64::from)).map(|value| value / units);
+        let theirs = self.0.get(metric).copied();
+        let close = ours.zip(theirs).map_or(ours == theirs, |(ours, theirs)| (ours - theirs).abs() <= theirs * 1e-12);
+        assert!(close, "{field} is {ours:?}, and {metric} is {theirs:?}");
+        usize::from(ours.is_some())
+    }
 }
 
 fn find_roots(dir: &Path, roots: &mut Vec<PathBuf>) {
@@ -51,20 +73,10 @@ fn every_captured_tree_is_read_with_no_complaint() {
 fn values_agree_with_node_exporters_for_its_own_tree() {
     let Some(data) = data("values_agree_with_node_exporters_for_its_own_tree") else { return };
     let root = data.join("node_exporter");
-    let text = std::fs::read_to_string(root.join("e2e-output.txt")).unwrap();
-    let theirs: HashMap<&str, f64> = text
-        .lines()
-        .filter_map(|line| line.strip_prefix("node_")?.rsplit_once(' '))
-        .filter_map(|(metric, value)| Some((metric, value.parse().ok()?)))
-        .collect();
+    let page = Page::of(&root.join("e2e-output.txt"), "node_");
+    let theirs = &page.0;
     let ours = |spy: &str| run(&format!("{spy} --json"), &[&root]).clean();
-    // `units` is how many of ours make one of theirs.
-    let agree = |record: &Value, field: &str, metric: &str, units: f64| {
-        let (ours, theirs) = (record[field].as_f64().map(|value| value / units), theirs.get(metric).copied());
-        let close = ours.zip(theirs).map_or(ours == theirs, |(ours, theirs)| (ours - theirs).abs() <= theirs * 1e-12);
-        assert!(close, "{field} is {ours:?}, and {metric} is {theirs:?}");
-        usize::from(ours.is_some())
-    };
+    let agree = |record: &Value, field: &str, metric: &str, units: f64| page.agree(record, field, metric, units);
     let mut compared = 0;
 
     for core in ours("cores") {
@@ -84,7 +96,7 @@ fn values_agree_with_node_exporters_for_its_own_tree() {
             discards_merged=discards_merged discard_bytes=discarded_sectors discard_time=discard_time_seconds \
             flushes=flush_requests flush_time=flush_requests_time_seconds";
         let pairs = pairs.split(' ').filter_map(|pair| pair.split_once('='));
-        for (field, name) in pairs.filter(|_| theirs.contains_key(&*metric("io_now"))) {
+        for (field, name) in pairs.filter(|_| theirs.contains_key(&metric("io_now"))) {
             let units = [("seconds", 1000.0), ("sectors", 512.0)].into_iter().find(|(unit, _)| name.ends_with(unit));
             compared += agree(&disk, field, &metric(&format!("{name}_total")), units.map_or(1.0, |(_, units)| units));
         }

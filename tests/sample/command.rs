@@ -34,7 +34,8 @@ fn every_field_has_a_note_and_only_this_hosts_small_files_are_read_on_the_nodes_
 #[test]
 fn a_missing_file_is_unsupported_until_it_appears() {
     let root = tree(&[("other", "")]);
-    let start = |spy| blueprint(spy, &format!("root = '{}'", root.path().display())).build().unwrap();
+    let start =
+        |spy| blueprint(spy, &format!("root = '{}'", root.path().display())).build(&Default::default()).unwrap();
     let mut out = Sample::new(stamp());
     for spy in SPIES {
         assert!(matches!(start(spy).sample(&mut out), Err(SpyError::Unsupported(_))), "{spy}");

@@ -30,7 +30,7 @@ struct Live(Box<dyn Spy>);
 
 impl Live {
     fn start(spy: &str) -> Live {
-        Live(blueprint(spy, if spy == "procs" { "top = 10000" } else { "" }).build().unwrap())
+        Live(blueprint(spy, if spy == "procs" { "top = 10000" } else { "" }).build(&Default::default()).unwrap())
     }
 
     fn read(&mut self) -> Batch {
@@ -120,7 +120,7 @@ fn a_400_mb_allocation_is_reported() {
 #[test]
 fn a_known_loopback_transfer_is_reported() {
     const SIZE: u64 = 100_000_000;
-    let mut spy = Live(blueprint("net", "include = 'lo'").build().unwrap());
+    let mut spy = Live(blueprint("net", "include = 'lo'").build(&Default::default()).unwrap());
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     in_some_attempt(|| {
         let before = spy.read();

@@ -1,11 +1,24 @@
-//! The spies that read `/proc`, mostly through `cairn sample`.
+//! The spies, mostly through `cairn sample`.
 
 mod captured;
 mod command;
 mod devices;
+mod exporters;
 mod fidelity;
+mod gpus;
+#[allow(dead_code)]
+#[path = "../cluster/harness.rs"]
+mod harness;
 mod host;
+mod lustre;
+mod mounts;
+mod ports;
 mod processes;
+mod profiles;
+mod sensors;
+#[allow(dead_code)]
+#[path = "../sinks/servers.rs"]
+mod servers;
 
 use std::path::Path;
 use std::process::Command;
@@ -21,6 +34,11 @@ struct Ran {
 }
 
 impl Ran {
+    fn of(output: std::process::Output) -> Ran {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Ran { code: output.status.code().unwrap(), out: text(output.stdout), errors: text(output.stderr) }
+    }
+
     fn records(&self) -> Vec<Value> {
         self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
@@ -45,9 +63,7 @@ fn run(arguments: &str, roots: &[impl AsRef<Path>]) -> Ran {
     for root in roots {
         command.arg("--root").arg(root.as_ref());
     }
-    let output = command.output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    Ran { code: output.status.code().unwrap(), out: text(output.stdout), errors: text(output.stderr) }
+    Ran::of(command.output().unwrap())
 }
 
 /// A directory with these files.

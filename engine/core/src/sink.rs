@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use cairn_proto::Batch;
 use cairn_proto::kind::{About, Problems, keys_of, read_config};
+use cairn_spies::plugin::Plugins;
 use serde::de::DeserializeOwned;
 
 use crate::stones::{AnyStoneKind, Setup};
@@ -115,6 +116,9 @@ pub struct Outline {
     pub writes: Vec<PathBuf>,
     /// The files that the graph file told it to read, such as secrets, which the node must allow.
     pub reads: Vec<PathBuf>,
+    /// The plug-in that the graph file told it to run, which the node must allow.
+    #[doc(hidden)]
+    pub runs: Option<String>,
 }
 
 /// Where a sink is being built.
@@ -129,12 +133,15 @@ pub struct Site {
     pub out: PathBuf,
     /// The daemon's own directory, which no other process uses. A second `cairn run` with the same `--dir` has none.
     pub state: Option<PathBuf>,
+    /// The programs that it may run.
+    #[doc(hidden)]
+    pub plugins: Plugins,
 }
 
 impl Site {
     /// A site for the sink `name` on `host`.
     pub fn new(name: impl Into<String>, host: impl Into<String>, out: impl Into<PathBuf>) -> Site {
-        Site { name: name.into(), host: host.into(), out: out.into(), state: None }
+        Site { name: name.into(), host: host.into(), out: out.into(), state: None, plugins: Plugins::default() }
     }
 }
 

@@ -4,42 +4,16 @@ use std::future::poll_fn;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
-use cairn_proto::{Mono, Now, Time};
+use cairn_proto::Mono;
+pub use cairn_spies::clock::{mono, now, process_cpu, thread_cpu};
 use rustix::time::{
-    ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime, timerfd_create,
-    timerfd_settime,
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
 };
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
-
-fn nanos(clock: ClockId) -> i64 {
-    let reading = clock_gettime(clock);
-    reading.tv_sec.saturating_mul(NANOS_PER_SECOND).saturating_add(reading.tv_nsec as _)
-}
-
-/// Reads the wall clock and the monotonic clock.
-pub fn now() -> Now {
-    Now { wall: Time(nanos(ClockId::Realtime)), mono: mono() }
-}
-
-/// Reads the monotonic clock alone.
-pub fn mono() -> Mono {
-    Mono(nanos(ClockId::Monotonic).unsigned_abs())
-}
-
-/// The CPU time that the calling thread has used. Unlike [`now`], this is a system call.
-pub fn thread_cpu() -> Duration {
-    Duration::from_nanos(nanos(ClockId::ThreadCPUTime).unsigned_abs())
-}
-
-/// The CPU time that all threads of this process have used.
-pub fn process_cpu() -> Duration {
-    Duration::from_nanos(nanos(ClockId::ProcessCPUTime).unsigned_abs())
-}
 
 /// A one-shot timer on the monotonic clock. It is a timerfd, because tokio's timer rounds to milliseconds and wakes
 /// twice for each tick.
@@ -100,8 +74,9 @@ impl Alarm {
 
 #[cfg(test)]
 mod tests {
-    use std::time::SystemTime;
+    use std::time::{Duration, SystemTime};
 
+    use cairn_proto::Time;
     use tokio::time::timeout;
 
     use super::*;

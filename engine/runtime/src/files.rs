@@ -15,6 +15,20 @@ pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     sync_directory(directory)
 }
 
+/// Binds or connects to a Unix socket. An address holds 107 bytes, so a longer path goes by way of its open directory.
+pub(crate) fn at_socket<T>(path: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    use std::os::fd::AsRawFd;
+
+    use rustix::fs::{Mode, OFlags};
+    match path.file_name().filter(|_| path.as_os_str().len() > 107) {
+        Some(name) => {
+            let directory = rustix::fs::open(parent(path), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+            act(&Path::new("/proc/self/fd").join(directory.as_raw_fd().to_string()).join(name))
+        }
+        None => act(path),
+    }
+}
+
 /// The directory that holds `path`.
 pub(crate) fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))

@@ -6,6 +6,7 @@ pub mod daemon;
 mod error;
 mod files;
 pub mod permit;
+mod scrape;
 pub mod sinks;
 mod spool;
 pub mod transport;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use cairn_core::sink::Outline;
 use cairn_proto::text::printable;
+use cairn_spies::plugin::Plugins;
 
 /// The most symbolic links on one path, as in Linux.
 const MAX_LINKS: usize = 40;
@@ -14,7 +15,7 @@ const MAX_LINKS: usize = 40;
 ///
 /// A path is judged by where it leads at the time of the check, so an allowed directory should not be writable by
 /// users who are not trusted.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Permit {
     /// The shortest time between two samples of a spy.
     pub min_interval: Duration,
@@ -24,12 +25,33 @@ pub struct Permit {
     pub write: Vec<PathBuf>,
     /// Whether the path `-` may stand for standard input and output.
     pub stdio: bool,
+    /// The programs that a graph may run.
+    pub plugins: Plugins,
 }
 
 impl Permit {
     /// Allows all that the process's user may do.
     pub fn anything() -> Permit {
-        Permit { min_interval: Duration::ZERO, read: vec!["/".into()], write: vec!["/".into()], stdio: true }
+        let plugins = Plugins { dirs: Vec::new(), any: true };
+        Permit { min_interval: Duration::ZERO, read: vec!["/".into()], write: vec!["/".into()], stdio: true, plugins }
+    }
+
+    /// Checks that a graph could not write the programs that it may run, and so run any.
+    ///
+    /// # Errors
+    /// Names the two directories.
+    pub fn check_flags(&self, out: &Path) -> Result<(), String> {
+        let written = self.write.iter().map(PathBuf::as_path).chain([out]).filter_map(|dir| resolve(dir).ok());
+        let run: Vec<_> = self.plugins.dirs.iter().filter_map(|dir| resolve(dir).ok()).collect();
+        for written in written {
+            if let Some(run) = run.iter().find(|run| run.starts_with(&written)) {
+                let (run, written) = (run.display(), written.display());
+                return Err(format!(
+                    "--allow-exec {run} lies in {written}, where a graph may write; choose another directory"
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// Checks that a graph may read `path`. A relative path starts at the working directory.
@@ -54,8 +76,15 @@ impl Permit {
         check(&out.join(path), self.write.iter().map(PathBuf::as_path).chain([out]), "write")
     }
 
-    /// Checks all that a sink reads and writes.
+    /// Checks all that a spy reads and runs.
+    pub(crate) fn check_spy(&self, outline: &cairn_spies::Outline) -> Result<(), String> {
+        outline.runs.iter().try_for_each(|program| self.plugins.places(program).map(drop))?;
+        outline.reads.iter().try_for_each(|path| self.check_read(path))
+    }
+
+    /// Checks all that a sink reads, writes and runs.
     pub(crate) fn check_sink(&self, outline: &Outline, out: &Path) -> Result<(), String> {
+        outline.runs.iter().try_for_each(|program| self.plugins.places(program).map(drop))?;
         outline.reads.iter().try_for_each(|path| self.check_read(path))?;
         outline.writes.iter().try_for_each(|path| self.check_write(path, out))
     }
@@ -132,7 +161,7 @@ mod tests {
         let data = root.path().join("data");
         std::fs::create_dir(&data).unwrap();
         std::fs::create_dir_all(root.path().join("secret/inner")).unwrap();
-        (root, Permit { min_interval: Duration::ZERO, read: vec![data.clone()], write: vec![data], stdio: false })
+        (root, Permit { read: vec![data.clone()], write: vec![data], ..Permit::default() })
     }
 
     #[test]

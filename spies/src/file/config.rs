@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use cairn_proto::kind::{About, Key, Problem, Problems};
-use cairn_proto::{Field, Overflow, Role, Scalar, Schema, Type};
 use encoding_rs::Encoding;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::number::Mark;
 use super::times::Times;
+use super::typing::Typing;
 
 pub(super) const ABOUT: About = About {
     name: "file",
@@ -34,13 +34,9 @@ pub(super) const ABOUT: About = About {
             "A pattern such as `\"%d/%m/%Y %H:%M\"`, or the unit of a Unix time: `\"s\"`, `\"ms\"`, `\"us\"` or `\"ns\"`.",
         ),
         Key::optional("timezone", "`\"UTC\"`", "The zone of times that give none: `\"Europe/Oslo\"` or `\"+05:30\"`."),
-        Key::optional("keys", "none", "The fields that say which thing on the host a record is about."),
-        Key::optional("counters", "none", "The fields that are running totals, for `rate`."),
-        Key::optional(
-            "types",
-            "inferred",
-            "A table from field to `\"bool\"`, `\"i64\"`, `\"u64\"`, `\"f64\"` or `\"string\"`. Add `[]` for an array.",
-        ),
+        Typing::KEYS,
+        Typing::COUNTERS,
+        Typing::TYPES,
         Key::optional("columns", "the header", "The names of the columns, for a CSV file that has no header."),
         Key::optional("delimiter", "by content", "The character between CSV cells."),
         Key::optional("decimal", "by content", "`\".\"` or `\",\"`. The other one may then group thousands."),
@@ -84,8 +80,7 @@ pub(super) struct Options {
     pub host: Wanted,
     pub times: Times,
     pub encoding: Option<&'static Encoding>,
-    pub roles: IndexMap<String, Role>,
-    pub types: IndexMap<String, Type>,
+    pub typing: Typing,
 }
 
 /// The column that holds the time, or the host.
@@ -119,14 +114,6 @@ fn missing<'a>(key: &str, name: &str, names: impl Iterator<Item = &'a str>) -> S
     format!("`{key}` names an {}", Problem::unknown("column", name, names))
 }
 
-fn parse_type(name: &str) -> Result<Type, Problem> {
-    let scalars = [Scalar::Bool, Scalar::I64, Scalar::U64, Scalar::F64, Scalar::Str];
-    let types = || scalars.map(Type::from).into_iter().chain(scalars.map(Type::Array));
-    let names: Vec<String> = types().map(|ty| ty.to_string()).collect();
-    let found = types().zip(&names).find(|(_, known)| *known == name);
-    found.map(|(ty, _)| ty).ok_or_else(|| Problem::unknown("type", name, names.iter().map(String::as_str)))
-}
-
 impl Options {
     pub(super) fn new(config: &Config) -> Result<Options, Problems> {
         let mut problems = Problems::new();
@@ -144,34 +131,12 @@ impl Options {
         if let Some(label) = config.encoding.as_ref().filter(|_| encoding.is_none()) {
             wrong("encoding", format!("unknown encoding `{label}`; write it like \"windows-1252\" or \"shift_jis\""));
         }
-        let mut roles: IndexMap<_, _> = config.keys.iter().map(|name| (name.clone(), Role::Key)).collect();
-        for name in &config.counters {
-            if roles.insert(name.clone(), Role::Counter { bits: 64, overflow: Overflow::Resets }) == Some(Role::Key) {
-                wrong("counters", format!("`{name}` cannot be both a key and a counter"));
-            }
-        }
-        let mut types = IndexMap::new();
-        for (name, ty) in &config.types {
-            match parse_type(ty) {
-                Ok(ty) => _ = types.insert(name.clone(), ty),
-                Err(problem) => problems.push(problem.under(name).under("types")),
-            }
-        }
+        let typing = Typing::new(&config.keys, &config.counters, &config.types, &mut problems);
         let times = Times::new(config.time_format.as_deref(), config.timezone.as_deref(), &mut problems);
         let time = Wanted { key: "time", given: config.time.clone() };
         let host = Wanted { key: "host", given: config.host.clone() };
-        let options = Options { config: config.clone(), time, host, times, encoding, roles, types };
+        let options = Options { config: config.clone(), time, host, times, encoding, typing };
         if problems.is_empty() { Ok(options) } else { Err(problems) }
-    }
-
-    pub(super) fn role(&self, name: &str) -> Role {
-        self.roles.get(name).copied().unwrap_or(Role::Gauge)
-    }
-
-    /// The fields that are known without reading the file.
-    pub(super) fn known(&self, stream: &str) -> Result<Schema, Problem> {
-        let fields = self.types.iter().map(|(name, &ty)| Field::gauge(name, ty).role(self.role(name)));
-        Schema::new(stream, fields).map_err(|error| Problem::from(error).under("types"))
     }
 
     /// Refuses a header that lacks a column which the graph file names, since that is likely a slip.

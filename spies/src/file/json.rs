@@ -12,7 +12,7 @@ use serde_json::Value as Json;
 
 use super::{Reader, shown};
 
-type Fields = Vec<(String, Value<'static>)>;
+pub(crate) type Fields = Vec<(String, Value<'static>)>;
 
 /// Adds the value called `name` to `fields`. The line's own object has no name.
 struct Flatten<'a> {
@@ -129,11 +129,14 @@ fn as_text<'a>(value: &'a Value<'_>) -> Cow<'a, str> {
     }
 }
 
-pub(super) fn read(line: &str, reader: &mut Reader<'_>) -> Result<(), String> {
+pub(crate) fn fields(line: &str) -> Result<Fields, String> {
     // Files that were joined have a byte-order mark at each seam.
     let line = line.trim_start_matches('\u{feff}').trim_end();
-    let flat = flatten(line).or_else(|error| flatten(&without_non_numbers(line)).map_err(|_| explain(&error)))?;
-    let (mut names, mut values): (Vec<String>, Vec<Value<'_>>) = flat.into_iter().unzip();
+    flatten(line).or_else(|error| flatten(&without_non_numbers(line)).map_err(|_| explain(&error)))
+}
+
+pub(super) fn read(line: &str, reader: &mut Reader<'_>) -> Result<(), String> {
+    let (mut names, mut values): (Vec<String>, Vec<Value<'_>>) = fields(line)?.into_iter().unzip();
     let options = reader.options;
     let time = options.time.find(names.iter().map(String::as_str))?;
     let host = options.host.find(names.iter().map(String::as_str))?;
@@ -150,5 +153,5 @@ pub(super) fn read(line: &str, reader: &mut Reader<'_>) -> Result<(), String> {
     let fields = names.iter().map(String::as_str).zip(values).enumerate().filter(|(at, _)| is_field(*at));
     let mut fields: Vec<_> = fields.map(|(_, field)| field).collect();
     let stamp = reader.stamp(stamp[0].as_deref(), stamp[1].as_deref())?;
-    reader.table.push(options, stamp, &mut fields)
+    reader.table.push(&options.typing, stamp, &mut fields)
 }

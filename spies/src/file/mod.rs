@@ -4,19 +4,18 @@
 
 mod config;
 mod csv;
-mod json;
+pub(crate) mod json;
 mod lines;
 mod number;
 mod source;
-mod table;
+pub(crate) mod table;
 pub(crate) mod text;
 mod times;
+pub(crate) mod typing;
 
-use std::time::SystemTime;
-
-use cairn_proto::Time;
 use cairn_proto::kind::{About, Problems, Shape};
 use cairn_proto::text::printable;
+use cairn_proto::{Stamp, Time};
 use config::{Config, Format, Options};
 use csv::Csv;
 use lines::{Line, Lines};
@@ -56,12 +55,12 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     /// A record's time and host, from those cells that it has.
-    fn stamp<'h>(&self, time: Option<&str>, host: Option<&'h str>) -> Result<(Time, &'h str), String>
+    fn stamp<'h>(&self, time: Option<&str>, host: Option<&'h str>) -> Result<Stamp<'h>, String>
     where
         'a: 'h,
     {
         let time = time.map_or(Ok(self.now), |time| self.options.times.read(time))?;
-        Ok((time, host.map(str::trim).filter(|host| !host.is_empty()).unwrap_or(self.host)))
+        Ok(Stamp::event(time, host.map(str::trim).filter(|host| !host.is_empty()).unwrap_or(self.host)))
     }
 }
 
@@ -71,7 +70,7 @@ fn is_reserved(name: &str) -> bool {
 }
 
 /// The start of a user's text, for a message.
-fn shown(text: &str) -> String {
+pub(crate) fn shown(text: &str) -> String {
     let end = text.floor_char_boundary(60);
     format!("{}{}", &text[..end], if end < text.len() { "..." } else { "" })
 }
@@ -92,7 +91,7 @@ impl SpyKind for FileSpy {
     const ABOUT: About = config::ABOUT;
 
     fn check(name: &str, config: &Config) -> Result<Outline, Problems> {
-        let mut outline = Outline::new(Shape::open(Options::new(config)?.known(name)?));
+        let mut outline = Outline::new(Shape::open(Options::new(config)?.typing.known(name)?));
         outline.pace = Pace::Stream;
         outline.other_hosts = true;
         outline.reads.push(config.path.clone());
@@ -120,7 +119,7 @@ impl FileSpy {
     /// Reads the first `length` bytes of the buffer. `last` says that they end a file.
     fn parse(&mut self, length: usize, last: bool, out: &mut Sample) -> Result<(), String> {
         // The read may have waited, so the sample's own time can be long past.
-        let now = Time(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let now = crate::clock::now().wall;
         let (options, table) = (&self.options, &mut self.table);
         let mut reader = Reader { options, now, host: out.stamp().host, table, flaws: Vec::new() };
         let lines = self.lines.feed(&self.buffer[..length], last, &mut reader.flaws)?;

@@ -1,10 +1,10 @@
 //! Collects values into batches, and changes the schema whenever a value would not fit it exactly.
 
-use cairn_proto::{Batch, Field, Heap, MAX_FIELDS, MAX_NAME_BYTES, Parts, Role, Scalar, Schema, Time, Type, Value};
+use cairn_proto::{Batch, Field, Heap, MAX_FIELDS, MAX_NAME_BYTES, Parts, Role, Scalar, Schema, Stamp, Type, Value};
 use indexmap::IndexMap;
 
-use super::config::Options;
 use super::number::{self, Reading};
+use super::typing::Typing;
 use super::{json, shown, text};
 
 /// How many fields a record may lack, beyond as many as it has, before the schema forgets them.
@@ -17,7 +17,7 @@ struct Column {
     pinned: bool,
 }
 
-pub(super) struct Table {
+pub(crate) struct Table {
     stream: String,
     columns: IndexMap<String, Column>,
     /// It is made again after the columns change.
@@ -107,31 +107,31 @@ impl Column {
 }
 
 impl Table {
-    pub(super) fn new(stream: &str) -> Table {
+    pub(crate) fn new(stream: &str) -> Table {
         let (columns, cells, heap, done) = Default::default();
         Table { stream: stream.into(), columns, schema: None, cells, heap, last_host: 0, done }
     }
 
     /// Forgets the fields so far.
-    pub(super) fn restart(&mut self) {
+    pub(crate) fn restart(&mut self) {
         self.close_batch();
         self.columns.clear();
         self.schema = None;
     }
 
     /// Adds a record. One that is refused changes no field's type.
-    pub(super) fn push(
+    pub(crate) fn push(
         &mut self,
-        options: &Options,
-        (time, host): (Time, &str),
+        typing: &Typing,
+        Stamp { time, host, clock, interval }: Stamp<'_>,
         fields: &mut [(&str, Value<'_>)],
     ) -> Result<(), String> {
         if fields.len() > MAX_FIELDS {
             return Err(format!("the record has more than {MAX_FIELDS} fields"));
         }
         let fresh = |name: &str| {
-            let ty = options.types.get(name).copied();
-            Column { ty, role: options.role(name), pinned: ty.is_some() }
+            let ty = typing.types.get(name).copied();
+            Column { ty, role: typing.role(name), pinned: ty.is_some() }
         };
         let mut places = Vec::with_capacity(fields.len());
         for (at, (name, value)) in fields.iter_mut().enumerate() {
@@ -170,7 +170,8 @@ impl Table {
         if self.heap.str(self.last_host) != host {
             self.last_host = self.heap.push_str(host);
         }
-        self.cells.extend([time.0.cast_unsigned(), self.last_host, 0, 0].map(Some));
+        let (clock, interval) = (clock.map_or(0, |clock| clock.0), interval.map_or(0, |span| span.as_nanos() as u64));
+        self.cells.extend([time.0.cast_unsigned(), self.last_host, clock, interval].map(Some));
         let start = self.cells.len();
         self.cells.resize(start + self.columns.len(), None);
         for ((place, ty), (_, value)) in places.into_iter().zip(&*fields) {
@@ -202,7 +203,7 @@ impl Table {
     }
 
     /// The records so far.
-    pub(super) fn take(&mut self) -> Vec<Batch> {
+    pub(crate) fn take(&mut self) -> Vec<Batch> {
         self.close_batch();
         std::mem::take(&mut self.done)
     }

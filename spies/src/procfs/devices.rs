@@ -107,7 +107,7 @@ impl<F: Format> Devices<F> {
 impl Device {
     fn new<F: Format>(label: &[u8], config: &Config, now: u64) -> Device {
         let name = super::to_text(label).into_owned();
-        let chosen = (config.include.is_empty() || config.include.matches(&name)) && !config.exclude.matches(&name);
+        let chosen = config.include.choose(&config.exclude, &name);
         let facts = if chosen { F::facts(&config.root, &name) } else { Facts::default() };
         Device { name, chosen, seen: 0, facts, checked: now, shown: false }
     }

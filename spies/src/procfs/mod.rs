@@ -2,15 +2,15 @@
 
 pub mod devices;
 pub mod named;
-mod patterns;
+pub mod patterns;
 mod root;
 mod scan;
 pub mod times;
 
 use cairn_proto::kind::{Problem, Shape};
-use cairn_proto::{Field, Overflow, Role, Schema, SchemaError, Stamp, Type};
+use cairn_proto::{Field, Overflow, Role, Schema, SchemaError, Stamp, Type, Value};
 
-pub use root::{Root, RootOnly, Source, Text};
+pub use root::{MAX_FILE_BYTES, Root, RootOnly, Source, Text};
 pub use scan::{Flaw, Line, lines, number, to_text};
 
 use crate::{Outline, Pace, SpyError};
@@ -21,18 +21,20 @@ pub struct Spec {
     pub name: &'static str,
     ty: Type,
     unit: &'static str,
-    role: Role,
+    pub role: Role,
     note: &'static str,
+    /// The values that are possible.
+    range: Option<(f64, f64)>,
 }
 
 impl Spec {
     pub const fn key(name: &'static str, ty: Type, note: &'static str) -> Spec {
-        Spec { name, ty, unit: "", role: Role::Key, note }
+        Spec { name, ty, unit: "", role: Role::Key, note, range: None }
     }
 
     /// A whole number that goes up and down.
     pub const fn gauge(name: &'static str, unit: &'static str, note: &'static str) -> Spec {
-        Spec { name, ty: Type::U64, unit, role: Role::Gauge, note }
+        Spec { name, ty: Type::U64, unit, role: Role::Gauge, note, range: None }
     }
 
     pub const fn text(name: &'static str, note: &'static str) -> Spec {
@@ -47,6 +49,46 @@ impl Spec {
     /// A total whose fall says nothing about the other fields. With fewer than 64 bits it passes through zero.
     pub const fn wrapping(name: &'static str, unit: &'static str, bits: u8, note: &'static str) -> Spec {
         Spec { role: Role::Counter { bits, overflow: Overflow::Wraps }, ..Spec::gauge(name, unit, note) }
+    }
+
+    /// A total that stays at the top of its width, until it is cleared.
+    pub const fn saturating(name: &'static str, bits: u8, note: &'static str) -> Spec {
+        Spec { role: Role::Counter { bits, overflow: Overflow::Saturates }, ..Spec::gauge(name, "", note) }
+    }
+
+    /// A total whose fall means that it alone was cleared.
+    pub const fn total(name: &'static str, unit: &'static str, note: &'static str) -> Spec {
+        Spec::wrapping(name, unit, 64, note)
+    }
+
+    pub const fn flag(name: &'static str, note: &'static str) -> Spec {
+        Spec::gauge(name, "", note).of(Type::Bool)
+    }
+
+    pub const fn float(name: &'static str, unit: &'static str, note: &'static str) -> Spec {
+        Spec::gauge(name, unit, note).of(Type::F64)
+    }
+
+    pub const fn percent(name: &'static str, note: &'static str) -> Spec {
+        Spec::float(name, "%", note).within(0.0, 100.0)
+    }
+
+    /// Sensors that are not wired up read -128, -273 or 255.
+    pub const fn celsius(name: &'static str, note: &'static str) -> Spec {
+        Spec::float(name, "°C", note).within(-60.0, 200.0)
+    }
+
+    pub const fn within(self, low: f64, high: f64) -> Spec {
+        Spec { range: Some((low, high)), ..self }
+    }
+
+    /// Whether the field can truly have this value.
+    pub fn allows(&self, value: &Value<'_>) -> bool {
+        self.range.zip(value.as_f64()).is_none_or(|((low, high), value)| (low..=high).contains(&value))
+    }
+
+    pub fn note(&self) -> (String, String) {
+        (self.name.into(), self.note.into())
     }
 
     pub const fn of(self, ty: Type) -> Spec {
@@ -79,7 +121,7 @@ pub fn outline(name: &str, root: &Root, fields: &[Spec], info: &[Spec]) -> Resul
         None => outline.pace = Pace::Quick,
     }
     let only_in_info = info.iter().filter(|spec| fields.iter().all(|field| field.name != spec.name));
-    outline.notes = fields.iter().chain(only_in_info).map(|spec| (spec.name.into(), spec.note.into())).collect();
+    outline.notes = fields.iter().chain(only_in_info).map(Spec::note).collect();
     Ok(outline)
 }
 

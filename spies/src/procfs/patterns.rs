@@ -10,8 +10,14 @@ use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 pub struct Patterns(Vec<Regex>);
 
 impl Patterns {
+    /// Whether none was given.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Whether a name is wanted, by these as `include` and by `exclude`.
+    pub fn choose(&self, exclude: &Patterns, name: &str) -> bool {
+        (self.is_empty() || self.matches(name)) && !exclude.matches(name)
     }
 
     /// Whether any matches the whole name.

@@ -13,7 +13,7 @@ use super::{Flaw, Line, lines};
 use crate::{Sample, SpyError};
 
 /// The longest file that is read. `/proc/cpuinfo` for 8192 CPUs has a quarter of this.
-const MAX_FILE_BYTES: usize = 64 << 20;
+pub const MAX_FILE_BYTES: usize = 64 << 20;
 /// The most that the kernel puts in a file under `/sys`, on a machine with small pages.
 const PAGE: usize = 4096;
 
@@ -52,9 +52,20 @@ impl Root {
         if is_proc { dir.into() } else { inner }
     }
 
+    /// What stands for `/`.
+    pub fn top(&self) -> &Path {
+        self.foreign().unwrap_or(Path::new("/"))
+    }
+
+    /// A file about the mounts, of which each process has its own. Under another root, those of `init` are the host's.
+    pub fn of_mounts(&self, name: &str) -> PathBuf {
+        let init = self.foreign().map(|_| self.proc().join("1").join(name)).filter(|path| path.exists());
+        init.unwrap_or_else(|| self.proc().join("self").join(name))
+    }
+
     /// A path under `sys/`.
     pub fn sys(&self, path: &str) -> PathBuf {
-        self.foreign().unwrap_or(Path::new("/")).join("sys").join(path)
+        self.top().join("sys").join(path)
     }
 
     /// The number in a file under `sys/`. Drivers refuse or give -1 for what they do not know, which is no fault.

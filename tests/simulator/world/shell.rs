@@ -207,7 +207,8 @@ impl World {
             let epoch = process.node.plan().epoch;
             sample = self.probe(host, &read, epoch, stamp);
         } else {
-            let spy = process.spies.entry(read.spy).or_insert_with(|| def.blueprint.build().unwrap());
+            let spy =
+                process.spies.entry(read.spy).or_insert_with(|| def.blueprint.build(&Default::default()).unwrap());
             error = spy.sample(&mut sample).err();
         }
         self.handle(host, Input::Sampled { spy: read.spy, sample, error, cpu: Duration::ZERO });

@@ -61,7 +61,7 @@ impl Picture {
         for (at, spy) in graph.spies.iter().enumerate().filter(|(_, spy)| !graph.hides(spy)) {
             let pace = match spy.blueprint.outline.pace {
                 _ if !spy.enabled => ", off".into(),
-                cairn_spies::Pace::Stream => String::new(),
+                pace if !pace.has_ticks() => String::new(),
                 _ => format!(", every {}", Span(spy.every)),
             };
             let lines = vec![spy.name.clone(), format!("{} spy{pace}", spy.kind)];

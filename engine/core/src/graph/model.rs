@@ -131,6 +131,8 @@ pub struct SpyDef {
     pub output: StreamId,
     /// The stream `NAME.info`.
     pub info: Option<StreamId>,
+    /// Its further streams, in the order of its outline.
+    pub more: Vec<StreamId>,
     /// How to build it.
     pub blueprint: cairn_spies::Blueprint,
     /// Covers its name, kind and the kind's own keys.

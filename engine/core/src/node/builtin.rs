@@ -132,7 +132,7 @@ impl<const AT: usize> SpyKind for Kind<AT> {
 
     fn build(_: &str, _: &NoKeys) -> Result<Box<dyn Spy>, SpyError> {
         let name = Self::ABOUT.name;
-        Err(SpyError::Unsupported(format!("only a running daemon has `{name}` records; use `cairn tap`")))
+        Err(SpyError::Unsupported(format!("{} `{name}` records; use `cairn tap`", cairn_spies::ONLY_IN_DAEMONS)))
     }
 }
 

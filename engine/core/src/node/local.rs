@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cairn_proto::{Batch, Mono, Stamp, Time, wire};
-use cairn_spies::{Sample, SpyError};
+use cairn_proto::kind::Problem;
+use cairn_proto::{Batch, Mono, Now, Stamp, Time, wire};
+use cairn_spies::{Pace, Sample, SpyError};
 
 use super::builtin::{self, Own};
 use super::env::Env;
@@ -183,9 +184,18 @@ impl Local {
 
     /// Asks the spies that have no ticks for more, where there is room.
     pub fn read_eagerly(&mut self, env: &mut Env) {
-        for spy in self.spies.iter_mut().filter(|spy| !env.stopping && spy.is_eager() && self.gates.has_room(spy.index))
-        {
+        let may_go = |spy: &Runner| spy.pace() == Pace::Live || self.gates.has_room(spy.index);
+        for spy in self.spies.iter_mut().filter(|spy| !env.stopping && spy.is_eager() && may_go(spy)) {
             env.effects.extend(spy.read_eagerly(env.now).map(Effect::Read));
+        }
+    }
+
+    pub fn opening(&self, name: &str, now: Now, env: &Env) -> Result<Option<Read>, String> {
+        let open = self.spies.iter().filter(|spy| spy.pace() == Pace::Pushed);
+        match open.clone().find(|spy| spy.def().name == name) {
+            _ if env.stopping => Err("the patrol is stopping".into()),
+            Some(spy) => Ok(spy.opening(now)),
+            None => Err(Problem::unknown("`app` spy", name, open.map(|spy| spy.def().name.as_str())).to_string()),
         }
     }
 
@@ -196,7 +206,8 @@ impl Local {
         let info = info
             .into_iter()
             .flat_map(|stream| std::mem::take(&mut sample.info).into_iter().map(move |batch| (stream, batch)));
-        for (stream, batch) in info.chain(sample.batches.into_iter().map(|batch| (output, batch))) {
+        let more = sample.more.into_iter().filter_map(|(at, batch)| Some((*spy.def().more.get(at)?, batch)));
+        for (stream, batch) in info.chain(sample.batches.into_iter().map(|batch| (output, batch))).chain(more) {
             self.pipeline.feed(epoch, stream, batch, Pass::Live, env);
         }
         self.gates.take(&mut self.pipeline.exits, env);

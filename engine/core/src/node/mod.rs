@@ -151,6 +151,15 @@ impl Node {
         }
     }
 
+    /// The way in for an application's record, whose result is then given as [`Input::Sampled`]. It is `None` while the
+    /// `app` spy of this name is off.
+    ///
+    /// # Errors
+    /// If this host has no such spy, or the node is stopping.
+    pub fn opening(&self, name: &str, now: Now) -> Result<Option<Read>, String> {
+        self.local.opening(name, now, &self.env)
+    }
+
     /// The next thing to do. The result of a quick [`Effect::Read`] is best given before asking again, so that the
     /// samples of one tick travel together.
     pub fn poll_effect(&mut self) -> Option<Effect> {

@@ -21,6 +21,8 @@ const FIRST_SAMPLE: Duration = Duration::from_secs(1);
 /// How long after an error a spy with no ticks is tried again, and any spy whose source the host lacks.
 const RETRY: Duration = Duration::from_secs(1);
 const RETRY_UNSUPPORTED: Duration = Duration::from_secs(10);
+/// How long the records of a live spy may take from its thread to the node, before they count as late.
+const HANDOVER: Duration = Duration::from_millis(100);
 /// How many complaints about its input a spy may log in a minute. The rest are only counted.
 const COMPLAINTS: u32 = 20;
 
@@ -94,8 +96,12 @@ impl Runner {
         (self.plan, self.index) = (plan.clone(), index);
     }
 
+    pub fn pace(&self) -> Pace {
+        self.def().blueprint.outline.pace
+    }
+
     fn is_stream(&self) -> bool {
-        self.def().blueprint.outline.pace == Pace::Stream
+        self.pace() == Pace::Stream
     }
 
     pub fn is_on(&self) -> bool {
@@ -104,7 +110,7 @@ impl Runner {
 
     /// Its interval, if it is read on ticks.
     fn ticks(&self) -> Option<Duration> {
-        let ticks = self.is_on() && !self.is_stream() && !self.own.is_some_and(Own::is_event);
+        let ticks = self.is_on() && self.pace().has_ticks() && !self.own.is_some_and(Own::is_event);
         self.setting.every.filter(|every| ticks && !every.is_zero())
     }
 
@@ -166,11 +172,21 @@ impl Runner {
 
     /// Whether it is read as fast as the graph takes its records, and is ready for the next read.
     pub fn is_eager(&self) -> bool {
-        self.is_on() && self.next.is_none() && self.own.is_none() && self.reading.is_none()
+        self.is_on()
+            && self.next.is_none()
+            && self.own.is_none()
+            && self.reading.is_none()
+            && self.pace() != Pace::Pushed
     }
 
     pub fn read_eagerly(&mut self, now: Now) -> Option<Read> {
         (self.not_before <= now.mono).then(|| self.read(now.wall, None, now))
+    }
+
+    /// The way in for one record of an application, if it is switched on.
+    pub fn opening(&self, now: Now) -> Option<Read> {
+        let (plan, index) = (self.plan.clone(), self.index);
+        self.is_on().then_some(Read { spy: self.id, time: now.wall, interval: None, plan, index })
     }
 
     fn read(&mut self, time: Time, interval: Option<Duration>, now: Now) -> Read {
@@ -179,7 +195,7 @@ impl Runner {
     }
 
     fn stalls_at(&self) -> Option<Mono> {
-        let (_, since) = self.reading.filter(|_| self.state != State::Stalled && !self.is_stream())?;
+        let (_, since) = self.reading.filter(|_| self.state != State::Stalled && self.pace().has_ticks())?;
         Some(since + self.setting.every.unwrap_or_default().max(STALL))
     }
 
@@ -188,10 +204,12 @@ impl Runner {
         let (now, name) = (env.now, self.counts.name.clone());
         if self.state == State::Stalled && !self.def().blueprint.outline.other_hosts {
             sample.batches = sample.batches.drain(..).map(|batch| restamp(batch, now)).collect();
+            sample.more = sample.more.drain(..).map(|(at, batch)| (at, restamp(batch, now))).collect();
         }
         self.reading = None;
         self.counts.samples += 1;
-        self.counts.records += sample.batches.iter().map(|batch| batch.len() as u64).sum::<u64>();
+        let batches = sample.batches.iter().chain(sample.more.iter().map(|(_, batch)| batch));
+        self.counts.records += batches.map(|batch| batch.len() as u64).sum::<u64>();
         self.counts.rejected += sample.rejected;
         self.counts.cpu += cpu.as_nanos() as u64;
         if !sample.info.is_empty() {
@@ -206,9 +224,9 @@ impl Runner {
         if let Some(error) = error {
             let pause = if state == State::Unsupported { RETRY_UNSUPPORTED } else { RETRY };
             self.not_before = if state == State::Failed && self.next.is_some() { now.mono } else { now.mono + pause };
-            self.counts.why = error.to_string();
+            let is_news = std::mem::replace(&mut self.counts.why, error.to_string()) != self.counts.why;
             match state {
-                _ if state == before => {}
+                _ if state == before && !(state == State::Failed && is_news && self.may_complain(now.mono)) => {}
                 State::Failed => {
                     env.event(Level::Warning, "spy failed", &name, format!("spy `{name}` failed: {error}"))
                 }
@@ -230,13 +248,17 @@ impl Runner {
         }
     }
 
-    fn complain(&mut self, complaint: String, env: &mut Env) {
+    fn may_complain(&mut self, now: Mono) -> bool {
         let (until, count) = &mut self.complaints;
-        if *until <= env.now.mono {
-            (*until, *count) = (env.now.mono + Duration::from_secs(60), 0);
+        if *until <= now {
+            (*until, *count) = (now + Duration::from_secs(60), 0);
         }
-        if *count < COMPLAINTS && complaint != self.counts.why {
-            *count += 1;
+        *count = count.saturating_add(1);
+        *count <= COMPLAINTS
+    }
+
+    fn complain(&mut self, complaint: String, env: &mut Env) {
+        if complaint != self.counts.why && self.may_complain(env.now.mono) {
             env.log(Level::Warning, format!("spy `{}`: {complaint}", self.counts.name));
         }
         if self.state == State::Running {
@@ -260,6 +282,7 @@ impl Runner {
             State::Ended => Time::MAX,
             // Its input says when its records are from.
             _ if self.is_stream() => Time::MIN,
+            _ if self.pace() == Pace::Live => now - HANDOVER,
             State::Stalled => now,
             _ => [self.reading, self.next].into_iter().flatten().map(|(time, _)| time).fold(now, Time::min),
         }

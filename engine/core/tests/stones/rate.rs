@@ -202,3 +202,13 @@ fn the_check_refuses_a_rate_of_nothing() {
     refused("kind = 'rate', from = 'cpu', fields = ['bussy']", "did you mean `busy`");
     refused("kind = 'rate', from = 'cpu', fields = []", "the list is empty");
 }
+
+#[test]
+fn keys_with_other_names_and_the_same_value_are_other_things() {
+    let (mut rig, disks) = (Rig::new(DELTA), schema([Field::key("disk", Type::U64), Field::counter("n")]));
+    for (at, cpu, disk) in [(0, 10, 500), (1, 11, 520)] {
+        rig.push(&keyed(), [(tick("cn1", at), json!([0, cpu]))]);
+        rig.push(&disks, [(tick("cn1", at), json!([0, disk]))]);
+    }
+    assert_eq!(rig.take("n"), json!([[1], [20]]));
+}

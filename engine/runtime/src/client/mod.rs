@@ -3,6 +3,7 @@
 //! Wherever a call takes `hosts`, that is a host list or a group of the deployed graph.
 
 mod driver;
+mod emitter;
 pub mod history;
 mod replies;
 mod subscription;
@@ -15,6 +16,7 @@ use cairn_proto::wire::{self, hello::Purpose, request::What, response, switch_re
 use serde::de::DeserializeOwned;
 
 use self::driver::Driver;
+pub use self::emitter::{Emitted, Emitter};
 pub use self::replies::*;
 pub use self::subscription::{Delivery, Subscription, Tap};
 use crate::Error;

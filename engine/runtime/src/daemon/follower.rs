@@ -108,8 +108,9 @@ impl Follower {
         if let Some(StoneDef { name, .. }) = plan.graph.stones.iter().find(points_here).filter(|_| is_deaf) {
             return Err(format!("bridge `{name}` points at this host; to make it a relay, start it with --listen"));
         }
-        let reads =
-            plan.graph.spies.iter().any(|spy| self.me.is_in(&spy.on) && !spy.blueprint.outline.reads.is_empty());
+        let mut outlines =
+            plan.graph.spies.iter().filter(|spy| self.me.is_in(&spy.on)).map(|spy| &spy.blueprint.outline);
+        let reads = outlines.any(|outline| !outline.reads.is_empty() || outline.runs.is_some());
         let sinks =
             plan.graph.stones.iter().any(|stone| self.me.is_in(&stone.on) && matches!(stone.body, Body::Sink(_)));
         if !reads && !sinks || self.hung.as_ref().is_some_and(|look_up| !look_up.is_finished()) {
@@ -124,8 +125,7 @@ impl Follower {
 
 fn check_paths(graph: &Graph, me: &Me, permit: &Permit, out: &Path) -> Result<(), String> {
     for spy in graph.spies.iter().filter(|spy| me.is_in(&spy.on)) {
-        let allowed = spy.blueprint.outline.reads.iter().try_for_each(|path| permit.check_read(path));
-        allowed.map_err(|why| format!("spy `{}`: {why}", spy.name))?;
+        permit.check_spy(&spy.blueprint.outline).map_err(|why| format!("spy `{}`: {why}", spy.name))?;
     }
     for stone in graph.stones.iter().filter(|stone| me.is_in(&stone.on)) {
         if let Body::Sink(sink) = &stone.body {

@@ -9,7 +9,9 @@ use crate::files;
 
 pub(crate) const RANGER: &str = "ranger";
 pub(crate) const RUN: &str = "run";
-pub(super) const PATROLS: &str = "patrols";
+pub(crate) const PATROLS: &str = "patrols";
+/// Where applications reach a patrol.
+pub(crate) const SOCKET: &str = "socket";
 /// Where the relative paths of a daemon's sinks start.
 pub(super) const OUT: &str = "out";
 const LOCK: &str = "lock";

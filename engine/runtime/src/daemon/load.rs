@@ -80,7 +80,7 @@ pub(super) async fn run(options: LoadOptions, registry: Registry, mut tell: impl
         Err(error) => return Err(error.into()),
     }
 
-    let permit = Permit { min_interval: Duration::ZERO, read: Vec::new(), write: Vec::new(), stdio: false };
+    let permit = Permit::default();
     let (permit, parsed) = (Arc::new(permit), Parsed::default());
     let (mut patrols, mut endpoints, mut joining) = (Vec::new(), Vec::new(), JoinSet::new());
     let step = spread / names.len().max(1) as u32;

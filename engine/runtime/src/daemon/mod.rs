@@ -7,6 +7,7 @@
 mod feed;
 mod follower;
 pub(crate) mod home;
+mod inlet;
 mod links;
 mod load;
 mod patrol;
@@ -52,6 +53,8 @@ pub struct PatrolOptions {
     pub listen: Option<SocketAddr>,
     /// Where senders reach it, if that is not where it listens.
     pub advertise: Option<String>,
+    /// Where applications reach it, if not in its own directory.
+    pub socket: Option<PathBuf>,
     /// What a graph may do here.
     pub permit: Permit,
 }
@@ -89,6 +92,10 @@ pub struct RunOptions {
     pub graph: Graph,
     /// When to stop, if its spies have not ended by then.
     pub lasts: Option<Duration>,
+    /// Where applications reach it, if not in its own directory.
+    pub socket: Option<PathBuf>,
+    /// Where to look for plug-ins first.
+    pub plugins: Vec<PathBuf>,
 }
 
 /// Runs a patrol until a signal stops it.

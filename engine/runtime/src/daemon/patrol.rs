@@ -16,6 +16,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::follower::Follower;
 use super::home::{self, Home, HomeError};
+use super::inlet::Inlet;
 use super::peers::Peers;
 use super::relay::Relay;
 use super::resident::Code;
@@ -41,7 +42,7 @@ const KEPT: &str = "assignment";
 const RUNS: &str = "runs";
 
 pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<(), Error> {
-    let PatrolOptions { dir, name, ranger, listen, advertise, permit } = options;
+    let PatrolOptions { dir, name, ranger, listen, advertise, socket, permit } = options;
     let (mut signals, code) = (Signals::new()?, Code::find());
     check_host_name(&name)
         .map_err(|why| Error::new(format!("`{}` cannot be a patrol's name: {why}", printable(&name))))?;
@@ -51,6 +52,7 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
         )));
     }
     ranger.iter().chain(&advertise).try_for_each(|address| check_address(address))?;
+    permit.check_flags(&dir.join(home::OUT)).map_err(Error::new)?;
     let roles = if listen.is_some() { &[trust::Role::Relay][..] } else { &[trust::Role::Patrol, trust::Role::Relay] };
     let credential = Credential::find(&dir, roles, Some(&name))?;
     let home = match Home::take(dir.join(home::PATROLS).join(&name)) {
@@ -70,6 +72,7 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
         Setup { me: me.clone(), permit, out, home: home.as_ref().map(|home| home.path.clone()), ledgers: None, spool };
     let (station, post) = (Station::new(setup, peers.clone())?, Arc::new(Post::default()));
     let (handle, follower, letters) = (station.handle(), station.follower(registry, listen.is_some()), post.clone());
+    let _inlet = Inlet::open(socket, home.as_ref().map(|home| &*home.path), handle.clone())?;
     let mut station = tokio::spawn(station.run(move |effect| letters.take(effect)));
     if let Some(address) = endpoint.local_addr() {
         tracing::info!("listening on {address}");

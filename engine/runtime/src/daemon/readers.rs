@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use cairn_core::graph::Fingerprint;
 use cairn_core::node::{Input, Read, SpyId};
 use cairn_proto::{Batch, Now, Stamp};
+use cairn_spies::plugin::{Letter, Place, Stop, Verdict, take_children_cpu};
 use cairn_spies::{Pace, Sample, Spy, SpyError};
 
 use super::station::Handle;
@@ -18,41 +20,43 @@ use crate::permit::Permit;
 /// How many records of a spy with no pause make a turn, and how long the first of them waits at most.
 const GATHER_ROWS: usize = 100;
 const GATHER_FOR: Duration = Duration::from_micros(250);
+const CLOSING: Duration = Duration::from_millis(100);
 
 /// A spy, once it could be built.
 struct Instance {
     host: Arc<str>,
     permit: Arc<Permit>,
+    stop: Stop,
     spy: Option<Box<dyn Spy>>,
 }
 
 impl Instance {
     fn read(&mut self, read: &Read) -> Input {
+        let is_gathered = read.interval.is_none() && read.def().blueprint.outline.pace == Pace::Quick;
+        self.call(read, |spy, sample| if is_gathered { gather(spy, sample) } else { spy.sample(sample) })
+    }
+
+    /// Builds the spy if need be, and accounts for one call of it.
+    fn call(&mut self, read: &Read, call: impl FnOnce(&mut dyn Spy, &mut Sample) -> Result<(), SpyError>) -> Input {
         let began = clock::thread_cpu();
         let mut sample = empty_sample(read, &self.host);
-        let result = catch_unwind(AssertUnwindSafe(|| self.sample(read, &mut sample))).unwrap_or_else(|panic| {
+        let attempt = || match &mut self.spy {
+            Some(spy) => call(spy.as_mut(), &mut sample),
+            None => self.build(read).and_then(|spy| call(self.spy.insert(spy).as_mut(), &mut sample)),
+        };
+        let result = catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|panic| {
             self.spy = None;
             Err(SpyError::Failed(format!("it panicked: {}", crate::panic_text(&*panic))))
         });
-        Input::Sampled { spy: read.spy, sample, error: result.err(), cpu: clock::thread_cpu() - began }
+        let cpu = clock::thread_cpu() - began + take_children_cpu();
+        Input::Sampled { spy: read.spy, sample, error: result.err(), cpu }
     }
 
-    fn sample(&mut self, read: &Read, sample: &mut Sample) -> Result<(), SpyError> {
-        if self.spy.is_none() {
-            let blueprint = &read.def().blueprint;
-            blueprint
-                .outline
-                .reads
-                .iter()
-                .try_for_each(|path| self.permit.check_read(path))
-                .map_err(SpyError::Failed)?;
-            self.spy = Some(blueprint.build()?);
-        }
-        let Some(spy) = &mut self.spy else { return Ok(()) };
-        if read.interval.is_some() || read.def().blueprint.outline.pace != Pace::Quick {
-            return spy.sample(sample);
-        }
-        gather(spy.as_mut(), sample)
+    #[cold]
+    fn build(&self, read: &Read) -> Result<Box<dyn Spy>, SpyError> {
+        let blueprint = &read.def().blueprint;
+        self.permit.check_spy(&blueprint.outline).map_err(SpyError::Failed)?;
+        blueprint.build(&Place { plugins: self.permit.plugins.clone(), stop: self.stop.clone() })
     }
 }
 
@@ -83,7 +87,9 @@ struct Thread {
     fingerprint: Fingerprint,
     /// `None` drops the spy.
     jobs: mpsc::Sender<Option<Read>>,
-    unfinished: Arc<AtomicUsize>,
+    /// How many spies it has been given and has not yet dropped. At zero it ends.
+    spies: Arc<AtomicUsize>,
+    stop: Stop,
 }
 
 enum Reader {
@@ -95,13 +101,13 @@ pub(super) struct Readers {
     host: Arc<str>,
     permit: Arc<Permit>,
     readers: HashMap<SpyId, Reader>,
-    /// Threads whose spy was dropped in mid-read. The same spy gets its thread back, so a hung source holds only one.
-    hung: Vec<Thread>,
+    /// Threads that have yet to drop their spy. The same spy gets its thread back, so a hung source holds only one.
+    dropping: Vec<Thread>,
 }
 
 impl Readers {
     pub fn new(host: Arc<str>, permit: Arc<Permit>) -> Readers {
-        Readers { host, permit, readers: HashMap::new(), hung: Vec::new() }
+        Readers { host, permit, readers: HashMap::new(), dropping: Vec::new() }
     }
 
     /// Gives the result if it is in at once. Otherwise that goes to `station` later.
@@ -119,34 +125,53 @@ impl Readers {
         match self.readers.get_mut(&read.spy)? {
             Reader::Here(instance) => Some(instance.read(&read)),
             Reader::Apart(thread) => {
-                thread.unfinished.fetch_add(1, Ordering::Relaxed);
                 _ = thread.jobs.send(Some(read));
                 None
             }
         }
     }
 
+    /// Gives an application's record to its spy.
+    pub fn accept(&mut self, read: &Read, letter: Letter) -> (Option<Input>, Verdict) {
+        let instance =
+            Instance { host: self.host.clone(), permit: self.permit.clone(), stop: Stop::default(), spy: None };
+        let mut verdict = Verdict::Refused { why: "its spy has failed".into() };
+        let Reader::Here(instance) = self.readers.entry(read.spy).or_insert(Reader::Here(instance)) else {
+            return (None, verdict);
+        };
+        let result = instance.call(read, |spy, sample| {
+            verdict = spy.accept(letter, sample);
+            Ok(())
+        });
+        (Some(result), verdict)
+    }
+
     fn start(&mut self, read: &Read, station: &Handle) -> std::io::Result<Reader> {
-        let def = read.def();
-        let mut instance = Instance { host: self.host.clone(), permit: self.permit.clone(), spy: None };
+        let (def, host, permit) = (read.def(), self.host.clone(), self.permit.clone());
         if def.blueprint.outline.pace == Pace::Quick {
-            return Ok(Reader::Here(instance));
+            return Ok(Reader::Here(Instance { host, permit, stop: Stop::default(), spy: None }));
         }
-        if let Some(at) = self.hung.iter().position(|thread| thread.fingerprint == def.fingerprint) {
-            return Ok(Reader::Apart(self.hung.swap_remove(at)));
+        let take_up = |thread: &Thread| {
+            let one_more = |spies: usize| (spies > 0).then_some(spies + 1);
+            thread.fingerprint == def.fingerprint && thread.spies.fetch_update(Relaxed, Relaxed, one_more).is_ok()
+        };
+        if let Some(at) = self.dropping.iter().position(take_up) {
+            return Ok(Reader::Apart(self.dropping.swap_remove(at)));
         }
         let (jobs, queue) = mpsc::channel();
-        let thread = Thread { fingerprint: def.fingerprint, jobs, unfinished: Arc::default() };
-        let (station, unfinished) = (station.clone(), thread.unfinished.clone());
+        let thread = Thread { fingerprint: def.fingerprint, jobs, spies: Arc::new(1.into()), stop: Stop::new()? };
+        let mut instance = Instance { host, permit, stop: thread.stop.clone(), spy: None };
+        let (station, spies) = (station.clone(), thread.spies.clone());
         std::thread::Builder::new().name(format!("spy {}", def.name)).spawn(move || {
             for job in queue {
-                match job {
-                    Some(read) => {
-                        let result = instance.read(&read);
-                        unfinished.fetch_sub(1, Ordering::Relaxed);
-                        station.input(result);
-                    }
-                    None => instance.spy = None,
+                if let Some(read) = job {
+                    station.input(instance.read(&read));
+                    continue;
+                }
+                instance.spy = None;
+                instance.stop.lower();
+                if spies.fetch_sub(1, Relaxed) == 1 {
+                    break;
                 }
             }
         })?;
@@ -155,9 +180,22 @@ impl Readers {
 
     pub fn remove(&mut self, spy: SpyId) {
         if let Some(Reader::Apart(thread)) = self.readers.remove(&spy) {
+            thread.stop.raise();
             _ = thread.jobs.send(None);
-            self.hung.push(thread);
+            self.dropping.push(thread);
         }
-        self.hung.retain(|thread| thread.unfinished.load(Ordering::Relaxed) > 0);
+        self.dropping.retain(|thread| thread.spies.load(Relaxed) > 0);
+    }
+
+    /// Drops every spy, and gives them a moment to end their children and let go of their drivers.
+    pub async fn close(&mut self) {
+        let all: Vec<SpyId> = self.readers.keys().copied().collect();
+        all.into_iter().for_each(|spy| self.remove(spy));
+        for _ in 0..CLOSING.as_millis() {
+            if self.dropping.iter().all(|thread| thread.spies.load(Relaxed) == 0) {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
     }
 }

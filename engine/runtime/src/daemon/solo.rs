@@ -14,6 +14,7 @@ use cairn_spies::Pace;
 use tokio::time::{sleep, timeout};
 
 use super::home::{self, Home};
+use super::inlet::Inlet;
 use super::ranger::{self, Archive};
 use super::shutdown::{self, Signals};
 use super::station::{Handle, Setup};
@@ -28,7 +29,7 @@ const SHORT_OUTAGE: Duration = Duration::from_millis(1500);
 const LONG_OUTAGE: Duration = Duration::from_secs(30);
 
 pub(super) async fn run(options: RunOptions, registry: Registry) -> Result<(), Error> {
-    let RunOptions { dir, name, graph, lasts } = options;
+    let RunOptions { dir, name, graph, lasts, socket, plugins } = options;
     let mut signals = Signals::new()?;
     if is_blank(&graph.text) {
         return Err(Error::new("the graph file is empty; for a run that waits for a deploy, write `version = 1`"));
@@ -42,12 +43,15 @@ pub(super) async fn run(options: RunOptions, registry: Registry) -> Result<(), E
     let door = dir.and_then(|dir| open_door(&dir).inspect_err(unreachable).ok());
     let home = door.as_ref().map(|door| door.0.path.clone());
     let me = Me { name: name.into(), post: Post::Solo, incarnation: u64::from_le_bytes(random()) };
+    let mut permit = Permit::anything();
+    permit.plugins.dirs = plugins;
     let setup =
-        Setup { me, permit: Arc::new(Permit::anything()), out: PathBuf::new(), home, ledgers: None, spool: None };
+        Setup { me, permit: Arc::new(permit), out: PathBuf::new(), home: home.clone(), ledgers: None, spool: None };
     let plan = Plan::new(Epoch::new(1, &graph.text), graph).map_err(Error::new)?;
     let archive = Archive::in_memory(plan.clone());
     let (ranger, mut station) =
         ranger::start(setup, registry, archive, door.as_ref().map(|door| door.1.clone()), Threads::Shared)?;
+    let _inlet = Inlet::open(socket, home.as_deref(), ranger.station.clone())?;
 
     let (handle, mut stage) = (&ranger.station, ranger.station.stage.subscribe());
     let interrupted = tokio::select! {

@@ -12,6 +12,7 @@ use cairn_core::node::{
 use cairn_core::sink::{Blueprint, Site};
 use cairn_proto::text::printable;
 use cairn_proto::{Now, wire};
+use cairn_spies::plugin::{Letter, Verdict};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
 use super::follower::Follower;
@@ -31,6 +32,8 @@ const SLICE: Duration = Duration::from_micros(500);
 /// How long sinks get to close at the end.
 const CLOSING: Duration = Duration::from_secs(1);
 
+// Nearly every message is an input, which a box would cost an allocation.
+#[allow(clippy::large_enum_variant)]
 enum Message {
     /// With its share of the inbox, if it is a parcel.
     Input(Input, Option<OwnedSemaphorePermit>),
@@ -39,6 +42,7 @@ enum Message {
         only_host: Option<String>,
         replies: mpsc::UnboundedSender<wire::Reply>,
     },
+    Letters(Vec<Letter>, oneshot::Sender<Vec<Verdict>>),
     Report(oneshot::Sender<wire::Report>),
     Close(oneshot::Sender<()>),
 }
@@ -78,6 +82,13 @@ impl Handle {
         let (replies, receiver) = mpsc::unbounded_channel();
         _ = self.inbox.send(Message::Accept { link, only_host, replies });
         receiver
+    }
+
+    /// Gives applications' records to their spies. There is a verdict for each, unless the station has ended.
+    pub async fn deliver(&self, letters: Vec<Letter>) -> Vec<Verdict> {
+        let (sender, receiver) = oneshot::channel();
+        _ = self.inbox.send(Message::Letters(letters, sender));
+        receiver.await.unwrap_or_default()
     }
 
     /// The node's state once it has acted on all that was sent before.
@@ -205,7 +216,7 @@ impl Station {
             }
         }
         self.sinks.clear();
-        _ = tokio::time::timeout(CLOSING, self.sink_threads.closed()).await;
+        _ = tokio::join!(self.readers.close(), tokio::time::timeout(CLOSING, self.sink_threads.closed()));
     }
 
     /// Carries out effects. False if it stopped early, as it must for a spy that never pauses.
@@ -235,6 +246,10 @@ impl Station {
                 self.downlinks.insert(link, replies);
                 Input::Accepted { link, only_host }
             }
+            Message::Letters(letters, waiting) => {
+                _ = waiting.send(letters.into_iter().map(|letter| self.accept(letter)).collect());
+                return;
+            }
             Message::Report(waiting) => {
                 self.reports.push(waiting);
                 Input::Timeout
@@ -259,6 +274,20 @@ impl Station {
             _ => {}
         }
         self.node.handle(lagging(self.lag), input);
+    }
+
+    #[cold]
+    fn accept(&mut self, letter: Letter) -> Verdict {
+        let now = lagging(self.lag);
+        match self.node.opening(&letter.stream, now) {
+            Ok(Some(read)) => {
+                let (result, verdict) = self.readers.accept(&read, letter);
+                result.into_iter().for_each(|result| self.node.handle(now, result));
+                verdict
+            }
+            Ok(None) => Verdict::Off,
+            Err(why) => Verdict::Refused { why },
+        }
     }
 
     fn carry_out(&mut self, effect: Effect, pass_on: &impl Fn(Effect)) {
@@ -323,6 +352,7 @@ impl Station {
         };
         let (mut site, ledger) = (Site::new(&name, &*me.name, out), ledgers.as_ref().map(|dir| dir.join(&name)));
         site.state.clone_from(&self.setup.home);
+        site.plugins.clone_from(&self.setup.permit.plugins);
         self.sinks.insert(sink, (name, Worker::start(blueprint, site, ledger, notify)));
     }
 

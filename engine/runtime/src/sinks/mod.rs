@@ -1,6 +1,7 @@
 //! The built-in sinks, and the threads that run sinks.
 
 mod background;
+mod exec;
 mod file;
 #[doc(hidden)]
 pub mod http;
@@ -22,6 +23,8 @@ pub use worker::{Event, Worker};
 /// Every built-in kind of spy, stone and sink. A new sink takes a file and a line here.
 pub fn registry() -> Registry {
     Registry::without_sinks()
+        .spy::<crate::scrape::Scrape>()
+        .sink::<exec::ExecSink>()
         .sink::<file::FileSink>()
         .sink::<push::influx::Influx>()
         .sink::<nats::NatsSink>()

@@ -109,8 +109,8 @@ impl Columns {
         let host = options.host.find(header.iter().map(String::as_str))?;
         let column = |(name, spelled): (String, &String)| Column {
             content: Content::Unknown,
-            pinned: options.types.get(&name).copied(),
-            key: options.role(&name) == Role::Key,
+            pinned: options.typing.types.get(&name).copied(),
+            key: options.typing.role(&name) == Role::Key,
             used: !spelled.is_empty(),
             name,
         };
@@ -186,7 +186,7 @@ impl Columns {
                 changes.push((at, content));
             }
         }
-        reader.table.push(reader.options, stamp, &mut fields)?;
+        reader.table.push(&reader.options.typing, stamp, &mut fields)?;
         for (at, content) in changes {
             (self.columns[at].content, self.columns[at].used) = (content, true);
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cairn_proto::kind::Problem;
 use cairn_proto::units::Span;
-use cairn_spies::{AnySpyKind, Blueprint, Pace};
+use cairn_spies::{AnySpyKind, Blueprint};
 
 use super::{Checker, Flow, casts_doubt};
 use crate::graph::fingerprint::Canonical;
@@ -46,8 +46,8 @@ impl Checker<'_> {
             return;
         };
         let outline = &blueprint.outline;
-        if every.is_some() && outline.pace == Pace::Stream && kind.about.name != UNPACED {
-            let message = format!("`every` does nothing here: a `{}` spy reads input as it comes", kind.about.name);
+        if every.is_some() && !outline.pace.has_ticks() && kind.about.name != UNPACED {
+            let message = format!("`every` does nothing here: this `{}` spy reads input as it comes", kind.about.name);
             section.warn(Problem::new(message).under("every"));
         }
         let default = match (section.has("on"), outline.on_ranger) {
@@ -105,12 +105,15 @@ impl Checker<'_> {
         let mut stream = |name, shape| self.add_stream(name, producer, vec![shape], on.clone(), flow.clone());
         let output = stream(name.into(), blueprint.outline.shape.clone());
         let info = blueprint.outline.info.clone().map(|shape| stream(format!("{name}.info"), shape));
+        let more = blueprint.outline.more.iter().map(|(shape, _)| stream(shape.schema.name().into(), shape.clone()));
+        let more = more.collect();
         let (implicit, section, kind) = (section.is_none(), section.unwrap_or_default(), kind.about.name);
         let mut own = section.clone();
         own.retain(|key, _| !AnySpyKind::COMMON_KEYS.contains(&key));
         let fingerprint = Canonical::default().text("spy").text(name).text(kind).section(&own).finish();
         let name = name.into();
-        let spy = SpyDef { name, kind, on, every, enabled, implicit, output, info, blueprint, fingerprint, section };
+        let spy =
+            SpyDef { name, kind, on, every, enabled, implicit, output, info, more, blueprint, fingerprint, section };
         self.graph.spies.push(spy);
     }
 }

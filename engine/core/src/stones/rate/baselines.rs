@@ -195,6 +195,7 @@ impl Baselines {
             };
             let keys = &mut self.sources[source].keys;
             state::write_key(&mut pairs.key, batch, &plan.keys, row);
+            pairs.key.extend(plan.key_names.to_le_bytes());
             let baseline = if let Some(baseline) = keys.get_mut(&pairs.key[..]) {
                 match at.since(baseline.at, round_before) {
                     Some(elapsed) => pairs.elapsed[row] = elapsed,

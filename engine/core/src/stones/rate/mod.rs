@@ -125,6 +125,8 @@ struct Plan {
     output: Schema,
     /// The key columns, in order of name.
     keys: Vec<Option<usize>>,
+    /// A hash of their names, so that `cpu = "0"` and `disk = "0"` in one stream are two things.
+    key_names: u64,
     /// The fields to replace, and the counters that only show a restart.
     tracked: Vec<Tracked>,
     layout: Layout,
@@ -159,7 +161,9 @@ impl Plan {
         }
         let mut keys: Vec<usize> = input.keys().collect();
         keys.sort_by_key(|&at| &input.fields()[at].name);
+        let names: Vec<&str> = keys.iter().map(|&at| input.fields()[at].name.as_str()).collect();
         Ok(Plan {
+            key_names: xxhash_rust::xxh3::xxh3_64(names.join("\0").as_bytes()),
             output: Schema::new(name, fields)?,
             keys: keys.into_iter().map(|at| Some(column::field(at))).collect(),
             layout: tracked.iter().map(|field| field.id).collect(),

@@ -10,7 +10,6 @@ use cairn_proto::kind::Problem;
 use cairn_proto::text::closest;
 use cairn_proto::units::Span;
 use cairn_proto::wire::{self, order::What, switch_request::Action, zoom_order};
-use cairn_spies::Pace;
 
 use super::Ranger;
 use super::members::Answers;
@@ -89,7 +88,7 @@ impl Ranger {
         let (graph, def) = (&plan.graph, &plan.graph.spies[spy]);
         let (every, lasts) =
             (span(request.every, "an interval")?, span(request.lasts, "the time that a command holds")?);
-        if every.is_some() && def.blueprint.outline.pace == Pace::Stream {
+        if every.is_some() && !def.blueprint.outline.pace.has_ticks() {
             return Err(format!("the spy `{}` reads input as it comes, and has no interval", def.name));
         }
         let hosts = hosts(graph, &request.hosts)?.unwrap_or_else(everyone);

@@ -63,6 +63,7 @@ pub(super) struct Ranger {
 pub(super) async fn run(options: RangerOptions, registry: Registry) -> Result<(), Error> {
     let RangerOptions { dir, listen, permit, threads } = options;
     let mut signals = Signals::new()?;
+    permit.check_flags(&dir.join(home::OUT)).map_err(Error::new)?;
     let credential = Credential::find(&dir, &[Role::Ranger], Some(&host_name()))?;
     let home =
         Home::take(dir.join(home::RANGER)).map_err(|error| Error::new(format!("the ranger cannot start: {error}")))?;

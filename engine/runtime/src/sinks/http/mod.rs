@@ -98,7 +98,7 @@ impl Client {
         if uri.scheme_str() == Some("https") {
             config = config.tls_config(tls::config(keys)?);
         } else if keys.ca_file.is_some() || keys.cert_file.is_some() {
-            return Err(format!("this sink has files for TLS, and {place} does not start with `https://`"));
+            return Err(format!("there are files for TLS, and {place} does not start with `https://`"));
         }
         Ok(Client { agent: config.build().into(), base: base.into(), query: query.into(), place, headers, redactor })
     }
