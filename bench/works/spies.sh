@@ -41,7 +41,7 @@ exporter() {
 }
 
 exporter scraped 9100 --collector.{cpu,meminfo,vmstat,loadavg}
-for spy in $(cairn spy list --json | jq -r '.[] | select(.host == "bench") | .spy'); do cairn spy enable "$spy" >/dev/null; done
+for spy in $(cairn spy list --json | jq -r '.spies[] | select(.host == "bench") | .spy'); do cairn spy enable "$spy" >/dev/null; done
 at_phase 2 0.7
 cairn spy list --json >"$dir/before.json"
 for ((second = 0; second < window; second++)); do
@@ -52,8 +52,8 @@ cairn spy list --json >"$dir/after.json"
 stop "$patrol"
 while read -r spy microseconds records; do
     note "Cairn, $spy" "$cost" "$microseconds" 'Records a sample' "$records"
-done < <(jq -r --slurpfile before "$dir/before.json" '.[] | select(.host == "bench" and .state == "running") | . as $after
-    | ($before[0][] | select(.host == "bench" and .spy == $after.spy)) as $was | (.samples - $was.samples) as $n | select($n > 0)
+done < <(jq -r --slurpfile before "$dir/before.json" '.spies[] | select(.host == "bench" and .state == "running") | . as $after
+    | ($before[0].spies[] | select(.host == "bench" and .spy == $after.spy)) as $was | (.samples - $was.samples) as $n | select($n > 0)
     | "\(.spy) \((.cpu - ($was.cpu // 0)) * 1e6 / $n) \((.records - $was.records) / $n)"' "$dir/after.json")
 for spy in load exec scrape app; do
     [[ $(median "Cairn, $spy" 'Records a sample') == [1-9]* ]] || fail "the spy $spy gave no record"

@@ -28,6 +28,9 @@ fn a_placeholder_is_null_and_the_rest_of_the_gpu_is_read() {
          GPU-dd,null,null,null,null,true,3"
     );
     smi("", "uuid, power.draw [W]\nGPU-aa\n").complained(1, "line 2 does not have 2 values");
+    smi("", "uuid, memory.used\nGPU-aa, 2 pages\n").complained(1, "gives `2 pages` for the memory_used of GPU-aa");
+    smi("", "uuid, index\n---, ---\n").complained(1, "a GPU with no UUID");
+    smi("", "uuid\nGPU-aa\nGPU-aa\n").complained(1, "lists GPU-aa twice");
     smi("", "No devices were found\n").complained(1, "`No devices were found` is neither XML nor a table");
     smi("", &xml("")[..60]).complained(1, "not whole XML");
     smi("", &xml(&"<a>".repeat(100_000))).complained(1, "nests too deeply");

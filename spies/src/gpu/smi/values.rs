@@ -2,6 +2,7 @@
 
 use cairn_proto::Value;
 
+use crate::file::shown;
 use crate::gpu::{THROTTLES, lost, pci_address};
 use crate::probe::{Found, Item};
 
@@ -77,8 +78,7 @@ pub const FACTS: &[Place] = &[
 
 /// Whether the text stands where a value is missing. CSV puts all such in brackets, and XML none.
 fn is_placeholder(text: &str) -> bool {
-    let words =
-        ["N/A", "Not Supported", "Insufficient Permissions", "Unknown Error", "Requested functionality", "ERR!"];
+    let words = ["N/A", "Not Supported", "Insufficient Permissions", "Unknown", "Requested functionality", "ERR!"];
     text.is_empty()
         || text.starts_with('[') && text.ends_with(']')
         || words.iter().any(|word| text.starts_with(word))
@@ -150,6 +150,20 @@ pub trait Entry {
         if names.any(|name| self.text(name).is_some_and(|text| is_loss(text.trim()))) {
             found.rows.push(lost(uuid.as_str().map(str::to_owned)).with("index", index));
             return None;
+        }
+        let Some(name) = uuid.as_str().filter(|name| name.contains(|c: char| c.is_ascii_alphanumeric())) else {
+            found.reject("nvidia-smi lists a GPU with no UUID");
+            return None;
+        };
+        if found.rows.iter().any(|row| row.text("uuid") == Some(name)) {
+            found.reject(format_args!("nvidia-smi lists {} twice", shown(name)));
+            return None;
+        }
+        for place in READINGS {
+            let texts = Self::names(place).split_ascii_whitespace().filter_map(|name| self.text(name)).map(str::trim);
+            for text in texts.filter(|text| !is_placeholder(text) && place.1.read(text).is_null()) {
+                found.reject(format_args!("nvidia-smi gives `{}` for the {} of {}", shown(text), place.0, shown(name)));
+            }
         }
         let key = Item::of("uuid", uuid).with("index", index);
         let mut item = self.fill(READINGS, key.clone());
