@@ -29,7 +29,8 @@ KEYS = {"": [], ".info": [], ".procs": ["pid"], ".mig": ["gpu_instance", "comput
 
 
 def sample(cairn: list[str], spy: str, stream: str, *flags: str) -> Records:
-    ran = subprocess.run([*cairn, "sample", spy + stream, "--json", *flags], capture_output=True, text=True)
+    command = [*cairn, "sample", spy + stream, "--json", *flags]
+    ran = subprocess.run(command, check=False, capture_output=True, text=True)
     if ran.returncode != 0:
         sys.exit(f"{spy}{stream}: {ran.stderr.strip()}")
     records = [json.loads(line) for line in ran.stdout.splitlines()]
