@@ -24,7 +24,7 @@ struct Run {
 
 impl Run {
     fn open(path: &Path, keys: &str) -> Run {
-        let spy = configure(&format!("path = {path:?}\n{keys}")).unwrap().build().unwrap();
+        let spy = configure(&format!("path = {path:?}\n{keys}")).unwrap().build(&Default::default()).unwrap();
         Run { spy, out: Sample::new(Stamp::event(Time(0), "here")), error: None }
     }
 

@@ -76,7 +76,7 @@ fn the_spy_reads_back_what_the_sink_wrote() {
             write(&top, &format!("path = '{name}'"), batches);
             let kind = *registry().spies().iter().find(|kind| kind.about.name == "file").unwrap();
             let keys = format!("path = {:?}", top.path().join(name)).parse().unwrap();
-            let mut spy = kind.configure("s", &keys, &mut Vec::new()).unwrap().build().unwrap();
+            let mut spy = kind.configure("s", &keys, &mut Vec::new()).unwrap().build(&Default::default()).unwrap();
             let mut out = Sample::new(Stamp::event(Time(0), "here"));
             while !out.ended {
                 spy.sample(&mut out).unwrap();
