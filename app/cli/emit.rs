@@ -35,10 +35,14 @@ fn member(text: &str) -> Result<String, String> {
         _ if value.is_empty() => Value::Null,
         Ok(typed) if !is_long_id => typed,
         // As `bc` and Fortran print numbers.
-        _ if value.trim_start_matches('-').starts_with('.') && value.parse::<f64>().is_ok() => {
-            value.parse::<f64>().ok().into()
+        _ if value.contains('.')
+            && let Ok(number) = value.replace(['D', 'd'], "e").parse::<f64>() =>
+        {
+            number.into()
         }
-        _ if ["nan", "-nan", "inf", "-inf", "infinity", "-infinity"].contains(&value.to_lowercase().as_str()) => {
+        _ if ["n/a", "nan", "-nan", "inf", "-inf", "infinity", "-infinity"]
+            .contains(&value.to_lowercase().as_str()) =>
+        {
             Value::Null
         }
         _ => value.into(),
@@ -88,7 +92,7 @@ impl Args {
         }
         if limited > 0 {
             eprintln!(
-                "error: {} over the patrol's limit, and dropped",
+                "error: {} over the patrol's limit on records or on connections, and dropped",
                 super::diagnostics::count(limited as usize, "record was", "records were")
             );
         }
@@ -96,5 +100,15 @@ impl Args {
             eprintln!("error: {refused} records were not sent");
         }
         Ok(if limited + refused > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn numbers_are_read_as_other_languages_print_them_and_ids_stay_text() {
+        let values =
+            ["+1.5", "5.", "-.5", "1.0D-3", "N/A", "007", "1.2.3"].map(|it| super::member(&format!("x={it}")).unwrap());
+        assert_eq!(values.join(" ").replace("\"x\":", ""), r#"1.5 5.0 -0.5 0.001 null "007" "1.2.3""#);
     }
 }

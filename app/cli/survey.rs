@@ -111,11 +111,21 @@ fn look(spy: &'static str, blueprint: &Blueprint) -> Finding {
                     .collect::<Vec<_>>()
                     .join(" ")
             };
-            let mut things: Vec<String> = records.map(name).collect();
+            let lost = |record: &cairn_proto::Record<'_>| record.get("lost").as_bool() == Some(true);
+            let records: Vec<_> = records.collect();
+            let lost = records.iter().copied().filter(lost).map(|record| format!("{} is lost", name(record)));
+            let faults: Vec<String> = lost.chain(sample.complaints.iter().take(1).cloned()).collect();
+            let mut things: Vec<String> = records.into_iter().map(name).collect();
             let records = outline.pace.has_ticks().then_some(things.len());
             things.retain(|thing| !thing.is_empty());
             let waits = records.is_none().then(|| "it can be read, and gives records as they come".into());
-            Finding { spy, state: "found", records, things, why: sample.complaints.into_iter().next().or(waits) }
+            Finding {
+                spy,
+                state: "found",
+                records,
+                things,
+                why: (!faults.is_empty()).then(|| faults.join("; ")).or(waits),
+            }
         }
     }
 }

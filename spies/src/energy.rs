@@ -37,7 +37,8 @@ impl Meter {
         let most = MOST_WATTS * at.saturating_sub(self.at) as f64 / 1e3;
         let used = match (reading.checked_sub(self.reading), self.range) {
             (_, Some(range)) if most >= range as f64 => None,
-            (Some(used), _) => Some(used),
+            // The platform's zone may draw much more than the others, and the counters move in steps.
+            (Some(used), _) => Some(used).filter(|&used| used as f64 <= 20.0 * most + MOST_WATTS * MICRO),
             // A fall that would mean far more is a reset.
             (None, range) => range
                 .and_then(|range| range.checked_sub(self.reading - reading))
@@ -128,7 +129,9 @@ impl Probe for Energy {
             let name = |dir: &Path, id: &str| files::text(dir.join("name")).unwrap_or_else(|| id.into());
             let parent = id.rsplit_once(':').map(|(parent, _)| parent).filter(|parent| parent.contains(':'));
             let parent = parent.map(|parent| name(&powercap.join(parent), parent) + "/").unwrap_or_default();
-            self.rapl(dir, parent + &name(dir, id), found);
+            let zone = parent + &name(dir, id);
+            let is_taken = found.rows.iter().any(|row| row.text("zone") == Some(&zone));
+            self.rapl(dir, if is_taken { format!("{zone} {id}") } else { zone }, found);
         }
         if found.interval.is_some_and(|interval| interval > BETWEEN) && self.keeper.is_none() && !found.rows.is_empty()
         {

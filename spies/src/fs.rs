@@ -80,8 +80,8 @@ impl Probe for Fs {
     const ABOUT: About = About {
         name: "fs",
         text: "The space and inodes of each mounted file system. A mount whose server does not answer within 1.5 s is \
-               marked `hung`. Until that call returns, local file systems are still reported, and the other remote \
-               ones have nulls, so that only one thread ever waits. Every node that asks adds to a server's load: \
+               marked `hung`. Until that call returns, local file systems are still reported. The other remote \
+               ones have nulls, as does any beneath one, such as an NFS root, so that only one thread ever waits. Every node that asks adds to a server's load: \
                read a shared file system from a few hosts, and `exclude` it on the rest.",
         keys: &[
             Root::KEY,

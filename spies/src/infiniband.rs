@@ -160,6 +160,11 @@ fn link(dir: &Path, item: &mut Item, found: &mut Found) {
     }
 }
 
+/// An adapter that has dropped off the bus reads as all ones.
+fn is_count(count: &u64) -> bool {
+    *count != u64::MAX
+}
+
 fn counters(dir: &Path, item: &mut Item, found: &mut Found) {
     let (plain, extended, mut full) = (dir.join("counters"), dir.join("counters_ext"), Vec::new());
     for (field, file, wide_file, factor) in TRAFFIC {
@@ -169,17 +174,18 @@ fn counters(dir: &Path, item: &mut Item, found: &mut Found) {
             full.extend((count == u64::from(u32::MAX)).then_some(field));
             (count != u64::from(u32::MAX)).then_some(count)
         });
-        item.set(field, count.and_then(|count| count.checked_mul(factor)));
+        item.set(field, count.filter(is_count).and_then(|count| count.checked_mul(factor)));
     }
     for (spec, file) in &NARROW {
-        let count = found.number::<u64>(plain.join(file));
+        let mut count = found.number::<u64>(plain.join(file)).filter(is_count);
         if let Role::Counter { bits, overflow: Overflow::Saturates } = spec.role {
             full.extend((count == Some((1 << bits) - 1)).then_some(spec.name));
+            count = count.filter(|count| count >> bits == 0);
         }
         item.set(spec.name, count);
     }
     for spec in &DRIVER {
-        item.set(spec.name, found.number::<u64>(dir.join("hw_counters").join(spec.name)));
+        item.set(spec.name, found.number::<u64>(dir.join("hw_counters").join(spec.name)).filter(is_count));
     }
     item.set("full", (!full.is_empty()).then(|| full.join(",")));
 }

@@ -168,5 +168,6 @@ fn readable(text: &str) -> String {
         bytes.push(byte.unwrap_or(first));
         rest = if byte.is_some() { &rest[4..] } else { after };
     }
-    procfs::to_text(&bytes).into_owned()
+    let escape = |c: char| c.to_string().bytes().map(|byte| format!("\\x{byte:02x}")).collect();
+    procfs::to_text(&bytes).chars().map(|c| if c.is_control() { escape(c) } else { String::from(c) }).collect()
 }

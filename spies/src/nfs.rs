@@ -63,7 +63,7 @@ impl Probe for Nfs {
     fn read(&mut self, found: &mut Found) -> Result<(), SpyError> {
         let (path, mut mounts) = (self.0.of_mounts("mountstats"), Vec::new());
         found.each_line(&path, &files::read(&path)?, |line| {
-            match (line.rest.starts_with(b"device "), mounts.last_mut()) {
+            match (line.rest.starts_with(b"device ") || line.rest.starts_with(b"no device "), mounts.last_mut()) {
                 (true, _) => {
                     mounts.push(heading(line));
                     Ok(())

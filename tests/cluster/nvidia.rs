@@ -84,7 +84,7 @@ fn every_reading_has_its_unit_and_what_a_gpu_lacks_is_null() {
     let last = |fields: &str| json!(gpus.sample("nvml", fields).as_array().unwrap()[2..]);
     assert_eq!(
         last(
-            "uuid index lost gpus utilization memory_utilization memory_used memory_total power power_average power_limit energy"
+            "uuid gpu_index lost gpus utilization memory_utilization memory_used memory_total power power_average power_limit energy"
         ),
         json!([
             ["GPU-aa", 0, false, 2, 0.0, 9.0, 1 << 20, 80 << 20, 70.0, 68.0, 700.0, 1234.5],
@@ -126,13 +126,23 @@ fn every_reading_has_its_unit_and_what_a_gpu_lacks_is_null() {
 }
 
 #[test]
+fn nvlink_errors_come_from_the_counters_of_the_gpus_own_generation() {
+    let Some(gpus) = StandIn::build() else { return };
+    for (generation, errors) in [("ampere", 6), ("hopper", 4), ("blackwell", 18)] {
+        gpus.set(generation, true);
+        assert_eq!(gpus.sample("nvml", "nvlink_errors")[0], json!([errors]), "{generation}");
+        gpus.set(generation, false);
+    }
+}
+
+#[test]
 fn the_gpu_behind_a_device_file_is_found_by_its_minor_and_not_its_index() {
     let Some(gpus) = StandIn::build() else { return };
     let graph = "[spies.nvml]\n[stones.both]\nkind = 'join'\nfrom = ['nvml', 'nvml.info']\nby = ['host', 'uuid']\n\
         [stones.held]\nkind = 'filter'\nfrom = 'both'\nwhere = 'minor == 0'\n[stones.out]\nkind = 'file'\nfrom = 'held'\npath = 'held.jsonl'";
     let (cluster, _ranger, _patrol) = gpus.patrol(&format!("{graph}\n[spies.gpu]\nkind = 'load'"));
     let held = until("a record is joined", || cluster.sunk("held.jsonl").pop());
-    assert_eq!(pick(&[held], "uuid index utilization"), json!([["GPU-bb", 1, 95.0]]));
+    assert_eq!(pick(&[held], "uuid gpu_index utilization"), json!([["GPU-bb", 1, 95.0]]));
 }
 
 #[test]
@@ -163,9 +173,12 @@ fn codes_for_no_value_are_null() {
 #[test]
 fn a_driver_that_is_absent_or_wrong_and_a_gpu_that_is_closed_or_lost_each_say_so() {
     let Some(gpus) = StandIn::build() else { return };
-    for (fault, state, words) in
-        [("no-driver", "unsupported", "driver is not loaded"), ("mismatch", "failed", "mismatch")]
-    {
+    for (fault, state, words) in [
+        ("no-driver", "unsupported", "driver is not loaded"),
+        ("mismatch", "failed", "mismatch"),
+        ("closed", "failed", "lists 2 GPUs, but a cgroup"),
+        ("lost", "found", "lost-1 is lost"),
+    ] {
         gpus.set(fault, true);
         let output = gpus.lend(Command::new(CAIRN).args(["sample", "--all", "--json"])).output().unwrap();
         let found =
@@ -174,7 +187,7 @@ fn a_driver_that_is_absent_or_wrong_and_a_gpu_that_is_closed_or_lost_each_say_so
         gpus.set(fault, false);
     }
     gpus.set("lost", true);
-    assert_eq!(gpus.sample("nvml", "uuid index lost gpus")[1], json!([null, 1, true, 1]));
+    assert_eq!(gpus.sample("nvml", "uuid gpu_index lost gpus")[1], json!(["lost-1", 1, true, 1]));
     gpus.set("cgroup", true);
     assert_eq!(gpus.sample("nvml", "uuid gpus"), json!([["GPU-aa", 1], ["GPU-aa", 1]]));
 }
@@ -197,6 +210,10 @@ fn a_lost_gpu_has_events_and_no_readings_while_the_other_goes_on() {
 
     gpus.set("broken", true);
     becomes(&cluster, "uuid lost gpus", json!([["GPU-aa", true, 0], ["GPU-bb", true, 0]]));
+    // The next samples come from a new session, which cannot name them.
+    let before = cluster.sunk("gpu.jsonl").len();
+    let later = until("there are more", || cluster.sunk("gpu.jsonl").get(before..before + 8).map(<[_]>::to_vec));
+    assert!(later.iter().all(|gpu| gpu["uuid"] == ["GPU-aa", "GPU-bb"][gpu["gpu_index"].as_u64().unwrap() as usize]));
     gpus.set("broken", false);
     becomes(&cluster, "lost gpus", json!([[false, 2], [false, 2]]));
     assert_has(&fs::read_to_string(gpus.file("log")).unwrap(), "shutdown 0\ninit 0\n");

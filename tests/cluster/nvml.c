@@ -46,7 +46,7 @@ nvmlReturn_t nvmlSystemGetProcessName(unsigned pid, char *out, unsigned length) 
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *out) { return *out = 2, NVML_SUCCESS; }
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *out) {
     nvmlDevice_t device = &gpus[index];
-    if (index == 1 && is("cgroup")) return NVML_ERROR_NO_PERMISSION;
+    if ((index == 1 && is("cgroup")) || is("closed")) return NVML_ERROR_NO_PERMISSION;
     GIVE(device)
 }
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *out, unsigned length) {
@@ -88,15 +88,20 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *fields) {
     for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
         unsigned long long value = 0, links = field->scopeId == UINT_MAX ? 18 : 1;
+        int known = 1;
         switch (field->fieldId) {
         case NVML_FI_DEV_POWER_INSTANT: value = 70000; break;
         case NVML_FI_DEV_POWER_AVERAGE: value = 68000; break;
         case NVML_FI_DEV_MEMORY_TEMP: value = 50; break;
         case NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX: value = 10 * links; break;
         case NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX: value = 20 * links; break;
-        case NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL: case NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL: value = 2; break;
+        case NVML_FI_DEV_NVLINK_LINK_COUNT: value = 18; break;
+        case NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL: case NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL: value = is("ampere") ? 3 : 0; break;
+        case NVML_FI_DEV_NVLINK_ERROR_DL_CRC: known = !is("ampere"), value = field->scopeId == 17 ? 4 : 0; break;
+        case NVML_FI_DEV_NVLINK_COUNT_RCV_ERRORS: known = is("blackwell"), value = 1; break;
+        default: known = 0;
         }
-        field->nvmlReturn = value && device->gpu == 0 ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+        field->nvmlReturn = known && device->gpu == 0 ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
         field->valueType = NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
         field->value.ullVal = is("blank") ? 9223372036854775794ULL : value;
     }

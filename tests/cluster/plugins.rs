@@ -66,6 +66,15 @@ fn each_run_gives_typed_records_and_cannot_forge_its_host_or_see_secrets() {
 }
 
 #[test]
+fn a_complaint_goes_when_its_cause_does() {
+    let (cluster, _ranger, _patrol) = site("echo '{}'; [ -e mended ] || echo garbage");
+    cluster.deploy(&spy("every = '100ms'"));
+    says(&cluster, "garbage");
+    fs::write(cluster.dir().join("mended"), "").unwrap();
+    until("it is gone", || cluster.spy_on("cn1", "site")["why"].is_null().then_some(()));
+}
+
+#[test]
 fn a_spys_cost_includes_its_program() {
     let (cluster, _ranger, _patrol) = site("sh -c 'ulimit -t 1; while :; do :; done' 2>/dev/null; echo '{}'");
     cluster.deploy(&spy("timeout = '60s'"));
@@ -223,6 +232,29 @@ fn a_sink_gets_each_record_as_data_and_gives_up_on_one_that_always_fails() {
     assert!(!cluster.dir().join("pwned").exists());
     patrol.logs("dropped records: tool exited with 1: refused");
     patrol.logs("dropped records: tool timed out");
+}
+
+#[test]
+fn a_deploy_waits_for_a_slow_response_and_does_not_repeat_it() {
+    let (cluster, _ranger, _patrol) = site("echo $CAIRN_FIELD_seq >>pids; [ $CAIRN_FIELD_seq != 0 ] || sleep 4");
+    let graph = "[spies.sequence]\non = 'cn1'\n[stones.act]\nkind = 'exec'\nfrom = 'sequence'\nprogram = 'tool'";
+    let runs = || fs::read_to_string(cluster.dir().join("pids")).unwrap_or_default();
+    cluster.deploy(graph);
+    until("it has begun", || (!runs().is_empty()).then_some(()));
+    cluster.deploy(&format!("{graph}\ntimeout = '50s'"));
+    assert_eq!(until("it goes on", || runs().get(..6).map(String::from)), "0\n1\n2\n");
+}
+
+#[test]
+fn a_stream_that_keeps_failing_is_reported_once_and_garbage_alone_is_a_failure() {
+    let (cluster, _ranger, _patrol) = site("echo x >>pids; echo '{\"n\": -nan, \"stream\": 1}'; sleep 0.1; exit 2");
+    cluster.deploy(&spy("mode = 'stream'"));
+    assert_eq!(pick(&sunk(&cluster, "site.jsonl", 3)[..1], "n stream_"), json!([[null, 1]]));
+    assert_eq!(pick(&events(&cluster, 1), "what"), json!([["spy failed"]]));
+    script(&cluster.dir().join("plugins/tool"), "echo garbage");
+    cluster.deploy(&spy("every = '100ms'"));
+    assert_eq!(says(&cluster, "gave no record: `garbage`")["state"], "failed");
+    assert_has(&cluster.failure(&["check", cluster.write("bad.toml", &spy("keys = ['host']"))]), "write `host_`");
 }
 
 #[test]

@@ -74,6 +74,12 @@ fn labels_stay_text_and_a_bad_line_costs_only_itself() {
 }
 
 #[test]
+fn a_page_with_nothing_to_take_is_a_failure() {
+    scrape(serve("200 OK", &["f-1\ng.5\n"]), "").complained(1, "gave no record: line 1, `f-1`: the name is followed");
+    scrape(serve("200 OK", &["a 1\n"]), "--set include=b").complained(1, "no sample that `include`");
+}
+
+#[test]
 fn counters_and_histograms_have_rates_and_one_reset_spares_the_others() {
     let page = |a, b| format!("# TYPE a counter\na_total {a}\n# TYPE h histogram\nh_count {b}\nlevel {b}\n");
     let rates = scrape(serve("200 OK", &[&page(9, 5), &page(1, 5)]), "--rate --every 10ms").clean();

@@ -242,3 +242,31 @@ fn an_amd_card_has_the_same_fields_and_one_that_vanishes_is_lost() {
     };
     assert!(fields("nvml") == fields("nvidia_smi") && fields("nvml") == fields("amdgpu"));
 }
+
+#[test]
+fn an_amd_card_that_gives_no_id_for_a_while_is_still_one_card() {
+    let card = |id| {
+        let files = [("vendor", "0x1002"), ("uevent", "PCI_SLOT_NAME=0000:c1:00.0"), ("unique_id", id)];
+        tree(&files.map(|(name, text)| (format!("sys/class/drm/card1/device/{name}"), text)))
+    };
+    assert_eq!(
+        pick(&run("amdgpu --json", &["", "9f1e", "", "9f1e"].map(card)).clean(), "uuid,lost"),
+        "0000:c1:00.0,false GPU-9f1e,false GPU-9f1e,false GPU-9f1e,false"
+    );
+}
+
+#[test]
+fn a_gpu_that_the_tool_no_longer_names_or_lists_is_lost_once() {
+    let tool = "#!/bin/sh\necho >>runs\ncase $(($(wc -l <runs))) in\n\
+        1) printf 'uuid, index\\nGPU-aa, 0\\nGPU-bb, 1\\n' ;;\n\
+        2) printf 'uuid, index\\nGPU-aa, 0\\n[GPU is lost], 1\\n' ;;\n\
+        *) echo No devices were found; exit 6 ;;\nesac";
+    let dir = tree(&[("tool", tool)]);
+    let shell = "install tool nvidia-smi && PATH=$PWD:$PATH \"$0\" sample nvidia_smi --count 3 --every 10ms --json";
+    let mut command = std::process::Command::new("sh");
+    let ran = Ran::of(command.args(["-c", shell, env!("CARGO_BIN_EXE_cairn")]).current_dir(&dir).output().unwrap());
+    assert_eq!(
+        pick(&ran.clean(), "uuid,lost,gpus"),
+        "GPU-aa,false,2 GPU-bb,false,2 GPU-aa,false,1 GPU-bb,true,1 GPU-aa,true,0 GPU-bb,true,0"
+    );
+}

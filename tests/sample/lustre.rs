@@ -69,6 +69,15 @@ fn a_jobs_name_is_text_and_its_times_are_not_bytes() {
     assert!(run("lustre.jobs --json --set jobs=false", &root).records().is_empty());
 }
 
+#[test]
+fn the_jobs_of_a_busy_server_are_read_past_the_limit_of_other_files() {
+    let job = |id| format!("- job_id: {id}\n  open: {{ samples: {id}, unit: usecs }}\n{}\n", " ".repeat(70 << 10));
+    let stats: String = (1..=1000).map(job).collect();
+    assert!(stats.len() > 64 << 20);
+    let jobs = run("lustre.jobs --json", &[tree(&[("proc/fs/lustre/mdt/fs1-MDT0000/job_stats", stats)])]).clean();
+    assert_eq!(pick(&jobs[999..], "job,open"), "1000,1000");
+}
+
 /// Telegraf also gives `brw_stats`, which are histograms of the disks beneath, and a few counts that the spy has no field for.
 #[test]
 fn a_captured_server_agrees_with_telegraf() {

@@ -65,7 +65,7 @@ fn an_nfs_mount_has_its_sums_and_a_bad_line_makes_them_null() {
         format!(
             "device /dev/sda mounted on / with fstype ext4\ndevice srv:/a\\040b mounted on /my\\040home with fstype nfs4 statvers=1.1\n\
              \topts:\trw,vers=4.2,hard\n\tbytes:\t100 200 10 20 50 220 1 1\n\tper-op statistics\n\
-             \tREAD: 4 5 1 0 0 0 30 40 0\n\tWRITE: 2 2 0 0 0 0 7 8 1\n\t{last}\n"
+             \tREAD: 4 5 1 0 0 0 30 40 0\n\tWRITE: 2 2 0 0 0 0 7 8 1\n\t{last}\nno device mounted on /x with fstype tmpfs\n"
         )
     };
     let fields = "mount,export,version,read_bytes,write_bytes,server_read_bytes,reads,read_time,operations,transmissions,timeouts,errors";

@@ -55,6 +55,16 @@ fn words_in_a_counter_are_null_and_the_other_ports_are_read() {
     let ran = run("infiniband --json", &[tree(&[(file("a"), "-1"), (file("b"), "18446744073709551615")])]);
     ran.complained(1, "port_rcv_data holds `-1`");
     assert_eq!(pick(&ran.records(), "rx_bytes"), "null null");
+    let ones = "18446744073709551615";
+    let odd = port(&[
+        ("counters/port_rcv_packets", ones),
+        ("counters/link_downed", "256"),
+        ("hw_counters/out_of_buffer", ones),
+    ]);
+    assert_eq!(
+        pick(&run("infiniband --json", &[odd]).clean(), "rx_packets,link_downs,out_of_buffer"),
+        "null,null,null"
+    );
 }
 
 #[test]

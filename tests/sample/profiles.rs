@@ -32,6 +32,8 @@ fn timers_paths_and_events_go_to_their_own_streams() {
     let old = "1 templated_functions\n# Name\n\"main\" 1 0 5 5 0\n0 aggregates\n";
     assert_eq!(pick(&tau("", tree(&[("dump.0.0.0", old)])).clean(), "run,metric,inclusive,groups"), ".,TIME,5,null");
     tau("", tree(&[("profile.0.0.0", old.replace("5 5", "5 x"))])).complained(1, "line 3 is");
+    let odd = tree(&[("profile.0.0.0", old.replace("1 0 5 5", "1e30 0 -5 5"))]);
+    assert_eq!(pick(&tau("", odd).clean(), "calls,exclusive,inclusive"), "null,null,5");
 }
 
 #[test]
@@ -59,6 +61,7 @@ fn the_timers_of_each_captured_rank_add_up_to_its_whole_time() {
         let root = own().find(|timer| timer["name"] == ".TAU application").unwrap();
         assert_eq!(own().map(|timer| timer["exclusive"].as_f64().unwrap()).sum::<f64>(), root["inclusive"]);
         assert!(root["ran_on"].is_string() && (node != 1 || root["inclusive"] == 55329.0));
+        assert!(root["written"].is_u64() && (node != 1 || root["started"] == 1_614_611_761_044_783_u64));
     }
     assert!(!tau(".paths", data.join("tau-hatchet")).clean().is_empty());
 }

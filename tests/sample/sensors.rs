@@ -5,6 +5,7 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use crate::captured::{Page, data};
+use crate::harness::{Process, records, until};
 use crate::{pick, run, sample, tree};
 
 const RANGE: &str = "262143328850";
@@ -27,28 +28,29 @@ fn energy_goes_on_past_a_wrap_and_is_null_where_it_cannot_be_known() {
     // It may have wrapped twice in an hour, and a fall from the middle of the range within a second is a reset.
     assert_eq!(read("--every 1h --rate", RANGE, &["1000000", "2000000"]), "null,null");
     assert_eq!(read("--rate", RANGE, &["100000000000", "5", "100000005", "200000005"]), "null,null null,100 100,100");
+    assert_eq!(read("--every 1s", RANGE, &["1000000", "200000000000", "200100000000"]), "1,null null,null 101,100");
     run("energy", &[rapl("262143328851", RANGE)]).complained(1, "above its range");
 }
 
 #[test]
 fn energy_is_counted_between_samples_that_are_far_apart() {
-    let root = rapl("1", RANGE);
+    // In 26 s this counter could wrap unseen.
+    let root = rapl("24000000000", "25000000000");
     let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_cairn"));
-    let spy = crate::harness::Process::start(
-        command.args(["sample", "energy", "--count=2", "--every=22s", "--json", "--root"]).arg(root.path()),
+    let spy = Process::start(
+        command.args(["sample", "energy", "--count=2", "--every=26s", "--json", "--root"]).arg(root.path()),
     );
-    let write = |energy| std::fs::write(root.path().join("sys/class/powercap/intel-rapl:0/energy_uj"), energy).unwrap();
-    let counted = || {
-        std::fs::read_dir(format!("/proc/{}/task", spy.id()))
-            .unwrap()
-            .map(|it| it.unwrap().path())
-            .find(|it| it.file_name().unwrap() != &*spy.id().to_string())
-    };
-    let io = crate::harness::until("it has a second thread", counted).join("io");
-    write("7000001");
-    crate::harness::until("that has read the counter", || {
-        std::fs::read_to_string(&io).unwrap().starts_with("rchar: 7\n").then_some(())
-    });
+    let samples = |count| until("it has sampled", || Some(records(&spy.stdout())).filter(|all| all.len() == count));
+    samples(1);
+    std::fs::write(root.path().join("sys/class/powercap/intel-rapl:0/energy_uj"), "500000000").unwrap();
+    assert_eq!(pick(&samples(2), "energy"), "24000 25500");
+}
+
+#[test]
+fn zones_of_one_name_stay_apart() {
+    let files = [("0/name", "psys"), ("0/energy_uj", "1000000"), ("1/name", "psys"), ("1/energy_uj", "2000000")];
+    let root = tree(&files.map(|(name, text)| (format!("sys/class/powercap/intel-rapl:{name}"), text)));
+    assert_eq!(pick(&run("energy --json", &[root]).clean(), "zone,energy"), "psys,1 psys intel-rapl:1,2");
 }
 
 #[test]
@@ -166,14 +168,14 @@ fn captured_sensors_agree_with_node_exporter() {
 
 #[test]
 fn kernel_messages_keep_their_text_and_a_gap_is_counted() {
-    let log = "6,10,5140900,-;caf\\xc3\\xa9; \\x1b[0m\n SUBSYSTEM=net\n4,11,6000000,-,caller=T1;NVRM: Xid (PCI:0000:3b:00): 79, pid=1, fallen\n\
+    let log = "6,10,5140900,-;caf\\xc3\\xa9; \\x1b[0m\\xc2\\x9b\n SUBSYSTEM=net\n4,11,6000000,-,caller=T1;NVRM: Xid (PCI:0000:3b:00): 79, pid=1, fallen\n\
                12,15,7000000,c;NVRM: Xid (PCI:0000:3b:00): 48, forged\n";
     let ran = run("kmsg --json", &[tree(&[("dev/kmsg", log)])]);
     assert_eq!(
         pick(&ran.records(), "level,facility,sequence,uptime,xid"),
         "info,0,10,5.1409,null warning,0,11,6,79 warning,1,15,7,null"
     );
-    assert_eq!(ran.records()[0]["message"], "café; \\x1b[0m");
+    assert_eq!(ran.records()[0]["message"], "café; \\x1b[0m\\xc2\\x9b");
     ran.complained(1, "overwrote 3 messages");
     ran.complained(1, "3 pieces were rejected");
     if std::fs::File::open("/dev/kmsg").is_err() {

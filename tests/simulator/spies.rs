@@ -50,6 +50,17 @@ fn a_hung_read_delays_nothing_else_is_reported_once_and_does_not_hold_up_a_stop(
 }
 
 #[test]
+fn capability_records_come_again_each_day() {
+    let graph = "spies.probe = { every = '1h', on = 'ranger' }
+                 stones.out = { kind = 'store', from = 'probe.info' }";
+    let mut world = cluster("cn1", graph);
+    world.stop(1, secs(60));
+    world.run_for(secs(50 * 3600));
+    let hours = world.rows("out", |row| row.time().since(START).as_secs() / 3600);
+    assert_eq!(hours, [0, 24, 48]);
+}
+
+#[test]
 fn steps_of_the_wall_clock_bend_no_rate_and_cause_no_burst() {
     let mut world = cluster(
         "cn1",

@@ -119,6 +119,9 @@ pub struct Outline {
     /// The plug-in that the graph file told it to run, which the node must allow.
     #[doc(hidden)]
     pub runs: Option<String>,
+    /// Whether each call has a time limit of its own, so that a replacement waits for it.
+    #[doc(hidden)]
+    pub bounded: bool,
 }
 
 /// Where a sink is being built.

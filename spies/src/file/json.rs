@@ -99,7 +99,9 @@ pub(super) fn array(cell: &str) -> Option<Value<'static>> {
 fn without_non_numbers(line: &str) -> String {
     let (mut out, mut rest, mut quoted, mut escaped) = (String::new(), line, false, false);
     while let Some(c) = rest.chars().next() {
-        let word = ["NaN", "Infinity", "-Infinity"].into_iter().find(|word| !quoted && rest.starts_with(word));
+        let word = ["NaN", "Infinity", "-Infinity", "nan", "-nan", "inf", "-inf"]
+            .into_iter()
+            .find(|word| !quoted && rest.starts_with(word));
         let (taken, left) = rest.split_at(word.map_or(c.len_utf8(), str::len));
         out.push_str(if word.is_some() { "null" } else { taken });
         quoted ^= c == '"' && !escaped;

@@ -1,5 +1,6 @@
 //! The `amdgpu` spy: AMD's GPUs, from `/sys/class/drm`.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use cairn_proto::kind::{About, Problems};
@@ -16,6 +17,8 @@ const MICRO: f64 = 1e6;
 pub struct Amdgpu {
     root: Root,
     roll: Roll,
+    /// The UUID of the card at each address.
+    names: HashMap<String, String>,
 }
 
 impl Probe for Amdgpu {
@@ -36,7 +39,7 @@ impl Probe for Amdgpu {
     }
 
     fn open(config: &RootOnly, _: &Place) -> Result<Amdgpu, SpyError> {
-        Ok(Amdgpu { root: config.root.clone(), roll: Roll::default() })
+        Ok(Amdgpu { root: config.root.clone(), roll: Roll::default(), names: HashMap::new() })
     }
 
     fn read(&mut self, found: &mut Found) -> Result<(), SpyError> {
@@ -44,15 +47,11 @@ impl Probe for Amdgpu {
         let cards = files::numbered(found.list(&top), "card").map(|(minor, dir)| (minor, dir.join("device")));
         let cards = cards.filter(|(_, dir)| files::text(dir.join("vendor")).as_deref() == Some(AMD));
         for (index, (minor, dir)) in (0_u64..).zip(cards) {
-            let text = |file: &str| files::text(dir.join(file));
-            let pci = text("uevent")
+            let pci = files::text(dir.join("uevent"))
                 .and_then(|all| Some(all.lines().find_map(|it| it.strip_prefix("PCI_SLOT_NAME="))?.to_owned()));
-            // The partitions of one card may give the same id.
-            let uuid =
-                text("unique_id").filter(|id| id.bytes().any(|digit| digit != b'0')).map(|id| format!("GPU-{id}"));
-            let uuid = uuid.filter(|uuid| found.rows.iter().all(|row| row.text("uuid") != Some(uuid)));
-            let key =
-                Item::of("uuid", uuid.or(pci.clone()).unwrap_or_else(|| format!("card{minor}"))).with("index", index);
+            let uuid = self.name(&dir, pci.clone().unwrap_or_else(|| format!("card{minor}")));
+            let text = |file: &str| files::text(dir.join(file));
+            let key = Item::of("uuid", uuid).with("gpu_index", index);
             let item = readings(&dir, key.clone(), found);
             if found.wants_info {
                 let mut info = key.with("vendor", "amd").with("pci", pci).with("minor", minor);
@@ -68,6 +67,20 @@ impl Probe for Amdgpu {
         }
         self.roll.call(found);
         found.or_none(format_args!("{} lists no AMD GPU", top.display()))
+    }
+}
+
+impl Amdgpu {
+    /// A card gives no id while it is reset or suspended, and then keeps the name that it had.
+    fn name(&mut self, dir: &Path, address: String) -> String {
+        let id = files::text(dir.join("unique_id")).filter(|id| id.bytes().any(|digit| digit != b'0'));
+        // The partitions of one card may give the same id.
+        let is_free = |uuid: &String| self.names.iter().all(|(other, name)| *other == address || name != uuid);
+        if let Some(uuid) = id.map(|id| format!("GPU-{id}")).filter(is_free) {
+            self.roll.forget(&address);
+            self.names.insert(address.clone(), uuid);
+        }
+        self.names.get(&address).cloned().unwrap_or(address)
     }
 }
 

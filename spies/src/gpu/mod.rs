@@ -2,21 +2,28 @@
 
 mod amdgpu;
 mod nvml;
+mod roll;
 mod smi;
 
 use cairn_proto::Type;
-use indexmap::IndexMap;
 
 pub use self::amdgpu::Amdgpu;
 pub use self::nvml::Nvml;
+use self::roll::{Roll, lost};
 pub use self::smi::NvidiaSmi;
-use crate::probe::{Found, Item, Part};
+use crate::probe::Part;
 use crate::procfs::Spec;
 
-const UUID: Spec =
-    Spec::key("uuid", Type::Str, "The GPU's lasting name. Null for one that was lost before it gave it.");
-const INDEX: Spec =
-    Spec::gauge("index", "", "Its number in the driver's list. That is not its `minor`, nor its number inside a job.");
+const UUID: Spec = Spec::key(
+    "uuid",
+    Type::Str,
+    "The GPU's lasting name. One that was lost before it gave it is `lost-` and its `gpu_index`.",
+);
+const INDEX: Spec = Spec::gauge(
+    "gpu_index",
+    "",
+    "Its number in the driver's list. That is not its `minor`, nor its number inside a job.",
+);
 
 // Drivers say "no value" with a number at the top of 32 or 64 bits, which these ranges leave out.
 const fn bytes(name: &'static str, note: &'static str) -> Spec {
@@ -178,34 +185,4 @@ const THROTTLES: [(&str, &str); 8] = [
 /// NVIDIA writes the domain with eight digits, and in capitals.
 fn pci_address(text: &str) -> String {
     text.strip_prefix("0000").filter(|rest| rest.find(':') == Some(4)).unwrap_or(text).to_lowercase()
-}
-
-fn lost(uuid: Option<String>) -> Item {
-    Item::of("uuid", uuid).with("lost", true)
-}
-
-/// The GPUs that a spy has seen, and whether each is lost, so that one which vanishes is reported and not just left out.
-#[derive(Default)]
-struct Roll(IndexMap<String, bool>);
-
-impl Roll {
-    /// Completes the records of one read.
-    fn call(&mut self, found: &mut Found) {
-        let absent = self.0.keys().filter(|uuid| found.rows.iter().all(|row| row.text("uuid") != Some(uuid)));
-        let absent: Vec<Item> = absent.map(|uuid| lost(Some(uuid.clone()))).collect();
-        let mut rows = std::mem::take(&mut found.rows);
-        rows.extend(absent);
-        let present = rows.iter().filter(|row| row.get("lost").is_none()).count() as u64;
-        for row in &mut rows {
-            let is_lost = row.get("lost").is_some();
-            if let Some(uuid) = row.text("uuid")
-                && self.0.insert(uuid.into(), is_lost).unwrap_or(false) != is_lost
-            {
-                found
-                    .add(EVENTS, Item::of("uuid", uuid.to_owned()).with("what", if is_lost { "lost" } else { "back" }));
-            }
-            row.set("lost", false).set("gpus", present);
-        }
-        found.rows = rows;
-    }
 }

@@ -85,6 +85,12 @@ impl Config {
                 problems.push(Problem::new(format!("`{name}` is a field that the patrol sets")));
             }
         }
+        if !self.counters.is_empty() && self.keys.is_empty() {
+            let problem = Problem::new("the counters of two senders of one user would be taken for one");
+            problems.push(
+                problem.help("list what tells them apart in `keys`, or `uid` if there is only one").under("counters"),
+            );
+        }
         typing.roles.insert("uid".into(), Role::Key);
         (typing, problems)
     }

@@ -63,6 +63,8 @@ pub struct Exec {
     place: Place,
     records: Records,
     stream: Option<Stream>,
+    /// Whether the last stream failed.
+    has_failed: bool,
     /// The limits on a stream's lines and on its bytes.
     throttles: [Throttle; 2],
 }
@@ -73,6 +75,8 @@ struct Stream {
     /// When it last printed, or started.
     heard: Instant,
     settled: bool,
+    /// Until then the failure of the run before it still stands.
+    proven_at: Instant,
 }
 
 impl SpyKind for Exec {
@@ -117,6 +121,7 @@ impl SpyKind for Exec {
             place: place.clone(),
             records: Records::new(name, config.typing(), &[])?,
             stream: None,
+            has_failed: false,
             throttles: [MAX_LINES, MAX_BYTES].map(Throttle::new),
         }))
     }
@@ -124,7 +129,12 @@ impl SpyKind for Exec {
 
 impl Spy for Exec {
     fn sample(&mut self, out: &mut Sample) -> Result<(), SpyError> {
-        let result = if self.config.mode == Mode::Tick { self.run(out) } else { self.follow(out) };
+        let mut result = if self.config.mode == Mode::Tick { self.run(out) } else { self.follow(out) };
+        // One that prints a little and fails again has not recovered.
+        while self.has_failed && self.stream.as_ref().is_some_and(|stream| Instant::now() < stream.proven_at) {
+            result = self.follow(out);
+        }
+        self.has_failed = result.is_err();
         self.records.take().into_iter().for_each(|batch| out.emit(batch));
         result
     }
@@ -134,7 +144,12 @@ impl Exec {
     fn start(&self, out: &Sample) -> Result<Running, SpyError> {
         let mut command = Command::new(self.place.plugins.find(&self.config.program)?);
         command.args(&self.config.args).env("CAIRN_HOST", out.stamp().host).env("CAIRN_SPY", &self.name);
-        Running::start(command, &[], true).map_err(|error| self.failed(format!("could not be started: {error}")))
+        Running::start(command, &[], true).map_err(|error| match error.kind() {
+            std::io::ErrorKind::NotFound => {
+                self.failed("could not be started: what its `#!` line names is missing".into())
+            }
+            _ => self.failed(format!("could not be started: {error}")),
+        })
     }
 
     fn failed(&self, how: String) -> SpyError {
@@ -163,8 +178,13 @@ impl Exec {
                 Err(self.failed(format!("printed more than {MAX_LINES} lines")))
             }
             None => {
-                self.take(Splitter::default().feed(&ending.output, true), out);
-                Ok(())
+                let lines = Splitter::default().feed(&ending.output, true);
+                let count = lines.len() as u64;
+                self.take(lines, out);
+                match out.complaints.first().and_then(|first| first.split_once(": ")) {
+                    Some((_, why)) if out.rejected == count => Err(self.failed(format!("gave no record: {why}"))),
+                    _ => Ok(()),
+                }
             }
         }
     }
@@ -173,7 +193,8 @@ impl Exec {
         let mut stream = match self.stream.take() {
             Some(stream) => stream,
             None => {
-                Stream { child: self.start(out)?, splitter: Splitter::default(), heard: Instant::now(), settled: false }
+                let (child, heard) = (self.start(out)?, Instant::now());
+                Stream { child, splitter: Splitter::default(), heard, settled: false, proven_at: heard + SETTLED }
             }
         };
         // The pipe fills meanwhile, and the program waits.
@@ -184,7 +205,9 @@ impl Exec {
             stream.heard = Instant::now();
         }
         let silence = self.config.timeout.and_then(|timeout| stream.heard.checked_add(timeout.0));
-        let deadline = silence.into_iter().chain((!stream.settled).then(|| stream.heard + SETTLED)).min();
+        let unproven = self.has_failed.then_some(stream.proven_at);
+        let deadline =
+            silence.into_iter().chain(unproven).chain((!stream.settled).then(|| stream.heard + SETTLED)).min();
         let (mut bytes, before) = (Vec::new(), stream.child.taken);
         // Its last words before it fails must not pass for a sign of health.
         let step = loop {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use cairn_proto::kind::{Problems, Shape};
+use cairn_proto::kind::{Problem, Problems, Shape};
 use cairn_proto::{Batch, Stamp, Value};
 
 use crate::file::json::{self, Fields};
@@ -15,6 +15,9 @@ use crate::{Outline, SpyError};
 pub const MAX_LINE_BYTES: usize = 64 << 10;
 /// The most names that one spy's records may use. Each new one makes a schema, and a column in the store.
 const MAX_NAMES: usize = 256;
+
+/// The names that a program cannot give a field. Sinks add `stream`.
+const RENAMED: [&str; 3] = ["time", "host", "stream"];
 
 /// Cuts bytes into lines, and holds no more than one.
 #[derive(Default)]
@@ -56,7 +59,7 @@ pub(super) fn parse(line: &str) -> Result<Fields, String> {
 pub(super) struct Records {
     typing: Typing,
     table: Table,
-    /// The names that only Cairn may give a field, besides `time` and `host`.
+    /// The names that only Cairn may give a field, besides [`RENAMED`].
     reserved: &'static [&'static str],
     /// The sort of each field that has been seen, once it has had a value.
     sorts: HashMap<String, Option<&'static str>>,
@@ -75,6 +78,11 @@ fn sort(value: &Value<'_>) -> Option<&'static str> {
 impl Records {
     /// The outline of a spy whose keys gave `typing`, and these problems.
     pub fn outline(name: &str, (typing, mut problems): (Typing, Problems)) -> Result<Outline, Problems> {
+        for name in RENAMED.iter().filter(|name| typing.roles.contains_key(**name) || typing.types.contains_key(**name))
+        {
+            let problem = Problem::new(format!("a program's field `{name}` gains a `_`"));
+            problems.push(problem.help(format!("write `{name}_`")));
+        }
         let schema = typing.known(name).map_err(|problem| problems.push(problem));
         schema.ok().filter(|_| problems.is_empty()).map(|schema| Outline::new(Shape::open(schema))).ok_or(problems)
     }
@@ -98,7 +106,7 @@ impl Records {
         mut fields: Fields,
     ) -> Result<(), String> {
         for (name, _) in &mut fields {
-            if ["time", "host"].iter().chain(self.reserved).any(|taken| taken.eq_ignore_ascii_case(name)) {
+            if RENAMED.iter().chain(self.reserved).any(|taken| taken.eq_ignore_ascii_case(name)) {
                 name.push('_');
             }
         }

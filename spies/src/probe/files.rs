@@ -1,7 +1,7 @@
 //! Reads the one-value files and the directories of `/sys`.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -12,12 +12,19 @@ use crate::procfs::{self, Flaw, Line, MAX_FILE_BYTES, Root};
 
 /// The most that the kernel puts in a file under `/sys`, on a machine with small pages.
 const PAGE: usize = 4096;
+/// The limits of a file that is read line by line.
+const MAX_STREAMED: u64 = 1 << 30;
+const MAX_LINE: usize = 1 << 20;
+
+fn too_long(what: &str, limit: usize) -> io::Error {
+    io::Error::other(format!("{what} is longer than {} MiB", limit >> 20))
+}
 
 /// A whole file, up to the limit of every spy.
 pub fn whole(file: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(PAGE);
     if file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_FILE_BYTES {
-        return Err(io::Error::other(format!("it is longer than {} MiB", MAX_FILE_BYTES >> 20)));
+        return Err(too_long("it", MAX_FILE_BYTES));
     }
     Ok(bytes)
 }
@@ -101,16 +108,31 @@ impl Found {
         }
     }
 
-    /// The same for a file that need not exist. False if it could not be read.
-    pub fn lines_of(&mut self, path: &Path, read: impl FnMut(Line<'_>) -> Result<(), Flaw>) -> bool {
-        match self::read(path) {
-            Ok(bytes) => self.each_line(path, &bytes, read),
-            Err(SpyError::Unsupported(_)) => return false,
-            Err(error) => {
-                self.reject(error);
-                return false;
+    /// The same for a file that need not exist, and may be too long to hold. False if it could not be read to its end.
+    pub fn lines_of(&mut self, path: &Path, mut read: impl FnMut(Line<'_>) -> Result<(), Flaw>) -> bool {
+        let read_all = |file: File| {
+            let (mut file, mut bytes) = (BufReader::with_capacity(16 * PAGE, file).take(MAX_STREAMED), Vec::new());
+            for number in 1.. {
+                bytes.clear();
+                match file.by_ref().take(MAX_LINE as u64).read_until(b'\n', &mut bytes)? {
+                    _ if file.limit() == 0 => return Err(too_long("it", MAX_STREAMED as usize)),
+                    MAX_LINE => return Err(too_long(&format!("line {number}"), MAX_LINE)),
+                    0 => break,
+                    _ if bytes.trim_ascii().is_empty() => {}
+                    _ => {
+                        if let Err(flaw) = read(Line { number, rest: bytes.trim_ascii() }) {
+                            self.reject(format_args!("{}, {flaw}", path.display()));
+                        }
+                    }
+                }
             }
+            Ok(())
+        };
+        match File::open(path).and_then(read_all).map_err(|error| Root::error(path, &error)) {
+            Ok(()) => return true,
+            Err(SpyError::Unsupported(_)) => {}
+            Err(error) => self.reject(error),
         }
-        true
+        false
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod files;
 mod item;
+mod tempo;
 
 use std::time::Duration;
 
@@ -11,12 +12,13 @@ use cairn_proto::{BatchBuilder, Mono, Stamp};
 use serde::de::DeserializeOwned;
 
 pub use self::item::Item;
+use self::tempo::Tempo;
 use crate::plugin::Place;
 use crate::procfs::{self, Root, Spec};
 use crate::{Outline, Pace, Sample, Spy, SpyError, SpyKind, clock};
 
-/// The values of a read that took longer than this are from moments too far apart to share a time.
-const SLOW: Duration = Duration::from_secs(2);
+/// How many flaws of one read are put in words. The rest are only counted.
+const MOST_FLAWS: usize = 100;
 /// How long capability records are trusted, in nanoseconds.
 const INFO_LASTS: u64 = 60_000_000_000;
 
@@ -69,6 +71,7 @@ pub struct Found {
     pub info: Vec<Item>,
     more: Vec<(&'static str, Item)>,
     flaws: Vec<String>,
+    more_flaws: u64,
 }
 
 impl Found {
@@ -82,7 +85,16 @@ impl Found {
 
     /// Counts a piece of input that could not be read.
     pub fn reject(&mut self, why: impl std::fmt::Display) {
-        self.flaws.push(printable(&why.to_string()).into_owned());
+        match self.flaws.len() < MOST_FLAWS {
+            true => self.flaws.push(printable(&why.to_string()).into_owned()),
+            false => self.more_flaws += 1,
+        }
+    }
+
+    /// Drops all but the events, which a second read would not bring again.
+    fn discard<P: Probe>(&mut self) {
+        self.more.retain(|(suffix, _)| P::MORE.iter().any(|part| part.suffix == *suffix && part.events));
+        (self.rows, self.info, self.flaws, self.more_flaws) = Default::default();
     }
 
     /// The end of a read. With no record, the host has no `such` thing, unless one could not be read.
@@ -101,6 +113,7 @@ pub struct Probed<P> {
     info: BatchBuilder,
     more: Vec<BatchBuilder>,
     told: Vec<Item>,
+    tempo: Tempo,
     /// When the capability records were looked up, and how many records that read had.
     checked: Option<(u64, usize)>,
 }
@@ -132,6 +145,7 @@ impl<P: Probe> SpyKind for Probed<P> {
             info: BatchBuilder::new(procfs::info_schema(name, P::INFO)?),
             more: P::MORE.iter().map(part).collect::<Result<_, _>>()?,
             told: Vec::new(),
+            tempo: Tempo::default(),
             checked: None,
         }))
     }
@@ -145,17 +159,20 @@ impl<P: Probe> Spy for Probed<P> {
         let instant = procfs::instant(stamp);
         let wants_info = self.checked.is_none_or(|(then, _)| instant.abs_diff(then) >= INFO_LASTS);
         let (rows, info, more, flaws) = Default::default();
-        let mut found = Found { instant, interval, rows, wants_info, info, more, flaws };
+        let mut found = Found { instant, interval, rows, wants_info, info, more, flaws, more_flaws: 0 };
         let mut result = self.probe.read(&mut found);
 
         // What was read before a hang would pass for fresh, and bend the next rate.
         let took = clock::mono().since(began);
-        if result.is_ok() && took > SLOW && !P::MAY_BE_SLOW {
+        if result.is_ok() && !P::MAY_BE_SLOW && !self.tempo.is_usual(took) {
             stamp.clock = tick.map(|Mono(tick)| Mono(tick + took.as_nanos() as u64));
-            found.more.retain(|(suffix, _)| P::MORE.iter().any(|part| part.suffix == *suffix && part.events));
-            (found.rows, found.info, found.flaws) = Default::default();
+            found.discard::<P>();
             found.instant = procfs::instant(stamp);
             result = self.probe.read(&mut found);
+            if let Err(why) = self.tempo.again(clock::mono().since(began) - took, interval) {
+                found.discard::<P>();
+                result = Err(SpyError::Failed(why));
+            }
         }
 
         let stamp_of = |events| if events { Stamp::event(time, &host) } else { stamp };
@@ -174,6 +191,7 @@ impl<P: Probe> Spy for Probed<P> {
         let checked = if wants_info { Some((instant, found.rows.len())) } else { self.checked };
         self.checked = checked.filter(|&(_, rows)| result.is_ok() && rows == found.rows.len());
         found.flaws.into_iter().for_each(|flaw| out.reject(flaw));
+        out.rejected += found.more_flaws;
         result
     }
 }

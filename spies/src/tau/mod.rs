@@ -28,34 +28,47 @@ const NODE: Spec = Spec::key("node", Type::U64, "TAU's node, which is the MPI ra
 const CONTEXT: Spec = Spec::key("context", Type::U64, "TAU's context.");
 const THREAD: Spec = Spec::key("thread", Type::U64, "The thread.");
 const METRIC: Spec = Spec::key("metric", Type::Str, "What was measured, such as `TIME` or `PAPI_FP_OPS`.");
+const STARTED: Spec =
+    Spec::key("started", Type::U64, "When the program began, in Unix microseconds, if the file says.");
+const WRITTEN: Spec = Spec::gauge(
+    "written",
+    "s",
+    "When the file was written, in Unix time. A spy that starts again repeats the files that are there.",
+);
 const UID: Spec = Spec::gauge("uid", "", "The file's owner.");
 const RAN_ON: Spec = Spec::text("ran_on", "The host that the file names.");
 
 const TIMERS: &[Spec] = &[
     RUN,
+    STARTED,
     NODE,
     CONTEXT,
     THREAD,
     METRIC,
     Spec::key("name", Type::Str, "The timer, just as TAU spells it, which may be with spaces at its end."),
+    WRITTEN,
     UID,
     RAN_ON,
     Spec::text("groups", "TAU's groups, with `|` between."),
     Spec::total("calls", "", "Times that it was entered."),
     Spec::total("child_calls", "", "Timers that it entered."),
-    Spec::total("exclusive", "", "The metric without those, in microseconds for a time.").of(Type::F64),
-    Spec::total("inclusive", "", "The metric with them.").of(Type::F64),
+    Spec::total("exclusive", "", "The metric without those, in microseconds for a time.")
+        .of(Type::F64)
+        .within(0.0, f64::MAX),
+    Spec::total("inclusive", "", "The metric with them.").of(Type::F64).within(0.0, f64::MAX),
 ];
 const PATHS: Part = Part { suffix: "paths", fields: TIMERS, events: true };
 const EVENTS: Part = Part {
     suffix: "events",
     fields: &[
         RUN,
+        STARTED,
         NODE,
         CONTEXT,
         THREAD,
         METRIC,
         Spec::key("name", Type::Str, "The user event. Each metric's file repeats it."),
+        WRITTEN,
         UID,
         RAN_ON,
         Spec::total("count", "", "Times that it happened. With none, the rest are null."),
@@ -168,9 +181,9 @@ impl Tau {
         let open = || {
             let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
             let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
-            Ok::<_, std::io::Error>((file.metadata()?.uid(), files::whole(file)?))
+            Ok::<_, std::io::Error>((file.metadata()?, files::whole(file)?))
         };
-        let (uid, bytes) = open().map_err(|error| error.to_string())?;
+        let (file, bytes) = open().map_err(|error| error.to_string())?;
         let profile = profile::parse(&procfs::to_text(&bytes))?;
         let mut dir = path.parent().and_then(|dir| dir.strip_prefix(&self.top).ok()).unwrap_or(Path::new(""));
         if dir.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"MULTI__")) {
@@ -180,7 +193,11 @@ impl Tau {
         let placed = |item: Item| {
             let item =
                 item.with("run", run.to_string()).with("node", node).with("context", context).with("thread", thread);
-            item.with("metric", profile.metric.clone()).with("uid", uid).with("ran_on", profile.host.clone())
+            item.with("metric", profile.metric.clone())
+                .with("uid", file.uid())
+                .with("ran_on", profile.host.clone())
+                .with("started", profile.started)
+                .with("written", file.mtime())
         };
         for timer in profile.timers.into_iter().map(placed) {
             match timer.text("name").is_some_and(|name| name.contains(" => ")) {

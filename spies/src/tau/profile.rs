@@ -7,6 +7,7 @@ pub struct Profile {
     pub metric: String,
     /// The host that wrote it, if it says.
     pub host: Option<String>,
+    pub started: Option<u64>,
     /// Each with its `name` and its values.
     pub timers: Vec<Item>,
     pub events: Vec<Item>,
@@ -34,9 +35,10 @@ pub fn parse(text: &str) -> Result<Profile, String> {
         other => other.strip_prefix("_MULTI_").unwrap_or(other.trim_start_matches('_')),
     };
     let (metadata, _) = lines.next().ok_or(SHORT)?;
-    let host = metadata.split_once("<name>Hostname</name><value>").and_then(|(_, rest)| rest.split_once('<'));
-    let mut profile =
-        Profile { metric: metric.into(), host: host.map(|it| it.0.into()), timers: Vec::new(), events: Vec::new() };
+    let fact = |name: &str| Some(metadata.split_once(&format!("<name>{name}</name><value>"))?.1.split_once('<')?.0);
+    let (host, started) =
+        (fact("Hostname").map(String::from), fact("Starting Timestamp").and_then(|it| it.parse().ok()));
+    let mut profile = Profile { metric: metric.into(), host, started, timers: Vec::new(), events: Vec::new() };
     for _ in 0..count {
         let line = lines.next().ok_or(SHORT)?;
         let (values, group) =
@@ -72,8 +74,8 @@ fn named(line: &str, fields: [&'static str; 5]) -> Option<Item> {
         match field {
             "" => {}
             "calls" | "child_calls" | "count" => {
-                let whole = word.parse::<u64>().ok().or((number >= 0.0 && number.is_finite()).then_some(number as u64));
-                item.set(field, whole?);
+                let whole = word.parse::<u64>().ok().or((0.0..1e19).contains(&number).then_some(number as u64));
+                item.set(field, whole);
             }
             _ => _ = item.set(field, number),
         }

@@ -28,7 +28,9 @@ impl SpyKind for Probe {
     fn check(name: &str, _: &NoKeys) -> Result<Outline, Problems> {
         let gauges = ["id", "value", "low", "high"].map(|name| Field::gauge(name, Type::U64));
         let fields = [Field::key("key", Type::U64), Field::counter("total")].into_iter().chain(gauges);
-        Ok(Outline::new(Shape::closed(Schema::new(name, fields).map_err(Problem::from)?)))
+        let mut outline = Outline::new(Shape::closed(Schema::new(name, fields).map_err(Problem::from)?));
+        outline.info = Some(Shape::closed(Schema::new(format!("{name}.info"), []).map_err(Problem::from)?));
+        Ok(outline)
     }
 
     fn build(_: &str, _: &NoKeys) -> Result<Box<dyn Spy>, SpyError> {
@@ -97,6 +99,11 @@ impl World {
         self.readings.push(reading);
         let mut sample = Sample::new(stamp);
         sample.emit(rows.finish());
+        if previous.is_none() {
+            let mut info = BatchBuilder::new(read.def().blueprint.outline.info.as_ref().unwrap().schema.clone());
+            info.row(stamp);
+            sample.info.push(info.finish());
+        }
         sample
     }
 }

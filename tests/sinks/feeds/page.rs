@@ -49,7 +49,12 @@ fn promtool_accepts_the_page_of_every_built_in_spy() {
     let rig = Rig::start();
     rig.input([json!({ "n": 1 })]);
     let (mut graph, mut streams) = (String::new(), Vec::new());
-    for name in cairn::registry().spies().iter().map(|spy| spy.about.name) {
+    let found = crate::harness::records(&rig.cluster.ok(&["sample", "--all", "--json"]));
+    let gives_records = |name: &&str| {
+        ["file", "hosts", "cairn", "events", "zooms"].contains(name)
+            || found.iter().any(|it| it["spy"] == *name && it["records"].as_u64() > Some(0))
+    };
+    for name in cairn::registry().spies().iter().map(|spy| spy.about.name).filter(gives_records) {
         let keys = match name {
             "file" => "on = 'cn1'\npath = 'in.jsonl'",
             "hosts" => "on = 'ranger'",

@@ -23,6 +23,8 @@ const RETRY: Duration = Duration::from_secs(1);
 const RETRY_UNSUPPORTED: Duration = Duration::from_secs(10);
 /// How long the records of a live spy may take from its thread to the node, before they count as late.
 const HANDOVER: Duration = Duration::from_millis(100);
+/// Capability records are sent again this often, or a store that forgets old records would have none.
+const INFO_AGAIN: Duration = Duration::from_secs(24 * 3600);
 /// How many complaints about its input a spy may log in a minute. The rest are only counted.
 const COMPLAINTS: u32 = 20;
 
@@ -63,6 +65,7 @@ pub(super) struct Runner {
     complaints: (Mono, u32),
     /// Its last capability records, for readers that come later.
     pub info: Vec<Batch>,
+    info_due: Mono,
     counts: wire::SpyReport,
 }
 
@@ -84,6 +87,7 @@ impl Runner {
             state: State::Running,
             complaints: (Mono(0), 0),
             info: Vec::new(),
+            info_due: Mono(0),
             counts: wire::SpyReport { name: def.name.clone(), kind: def.kind.into(), ..Default::default() },
         }
     }
@@ -214,6 +218,10 @@ impl Runner {
         self.counts.cpu += cpu.as_nanos() as u64;
         if !sample.info.is_empty() {
             self.info.clone_from(&sample.info);
+            self.info_due = now.mono + INFO_AGAIN;
+        } else if self.info_due <= now.mono && error.is_none() {
+            sample.info = self.info.iter().map(|batch| restamp(batch.clone(), now)).collect();
+            self.info_due = now.mono + INFO_AGAIN;
         }
         let state = match &error {
             Some(SpyError::Unsupported(_)) => State::Unsupported,
@@ -235,6 +243,8 @@ impl Runner {
         } else if before != State::Running {
             self.counts.why.clear();
             env.event(Level::Info, "spy recovered", &name, format!("spy `{name}` works again"));
+        } else if sample.complaints.is_empty() && self.next.is_some() {
+            self.counts.why.clear();
         }
         sample.complaints.drain(..).for_each(|complaint| self.complain(complaint, env));
         if sample.ended {

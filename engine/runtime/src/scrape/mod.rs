@@ -153,6 +153,11 @@ impl Spy for Scrape {
                 return Err(too_large(format!("{most} {what}")));
             }
         }
+        if groups.is_empty() {
+            let why =
+                out.complaints.first().map_or("it has no sample that `include` and `exclude` let pass", String::as_str);
+            return Err(SpyError::Failed(format!("the page gave no record: {why}")));
+        }
         for (labels, group) in groups {
             let mut rows = BatchBuilder::new(self.schema(&labels, &group.metrics, &types)?);
             for (keys, values) in &group.rows {

@@ -40,7 +40,9 @@ impl Types {
         }
         // A name that is not plain stands in quotes, among the labels.
         let (mut metric, mut labels) = ((!rest.starts_with('{')).then(|| name(&mut rest)).transpose()?, Vec::new());
-        if take(&mut rest, '{') {
+        if !rest.is_empty() && !rest.starts_with(|c: char| c == '{' || c.is_ascii_whitespace()) {
+            return Err("the name is followed by neither a space nor `{`");
+        } else if take(&mut rest, '{') {
             while !take(&mut rest, '}') {
                 let label = name(&mut rest)?;
                 if take(&mut rest, '=') {

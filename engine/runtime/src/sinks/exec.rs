@@ -63,7 +63,7 @@ impl SinkKind for ExecSink {
             problems.extend(is_zero.then(|| Problem::new(format!("`{key}` must be more than zero")).under(key)));
         }
         let mut outline = Outline::default();
-        outline.runs = Some(config.program.clone());
+        (outline.runs, outline.bounded) = (Some(config.program.clone()), true);
         if problems.is_empty() { Ok(outline) } else { Err(problems) }
     }
 

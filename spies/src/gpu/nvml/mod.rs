@@ -79,7 +79,7 @@ impl Nvml {
             error => format!("cannot start NVML: {error}"),
         };
         match error {
-            NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded if self.roll.0.is_empty() => {
+            NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded if self.roll.is_empty() => {
                 SpyError::Unsupported(why)
             }
             _ => SpyError::Failed(why),
@@ -93,7 +93,7 @@ fn read_all<'n>(nvml: &'n nvml_wrapper::Nvml, gpus: &mut Gpus<'n>, found: &mut F
     if gpus.last_key_value().is_some_and(|(&last, _)| last >= count) {
         gpus.clear();
     }
-    let mut answered = 0;
+    let (mut answered, mut closed) = (0, 0);
     for index in 0..count {
         let result = match gpus.get_mut(&index) {
             Some(gpu) => gpu.read(index, found),
@@ -105,14 +105,18 @@ fn read_all<'n>(nvml: &'n nvml_wrapper::Nvml, gpus: &mut Gpus<'n>, found: &mut F
         match result {
             Ok(()) => answered += 1,
             // A cgroup keeps this process from it, as it does in a job with only some of the GPUs.
-            Err(NvmlError::NoPermission) => {}
+            Err(NvmlError::NoPermission) => closed += 1,
             Err(error) => {
                 if !readings::is_loss(&error) {
                     found.reject(format_args!("GPU {index} does not answer: {error}"));
                 }
-                found.rows.push(lost(gpus.get(&index).map(|gpu| gpu.uuid.clone())).with("index", index));
+                found.rows.push(lost(gpus.get(&index).map(|gpu| gpu.uuid.clone())).with("gpu_index", index));
             }
         }
+    }
+    if closed > 0 && closed == count {
+        let why = "a cgroup or the mode of `/dev/nvidia*` keeps this process from them";
+        return Err(SpyError::Failed(format!("NVML lists {count} GPUs, but {why}")));
     }
     Ok(answered)
 }

@@ -17,6 +17,9 @@ const CLOCKS: [(Clock, &str, &str); 3] = [
     (Clock::Memory, "memory_clock", "max_memory_clock"),
 ];
 
+/// Well above the 18 of any GPU so far.
+const MOST_LINKS: u32 = 128;
+
 fn thousandths(number: Option<impl Into<u64>>) -> Option<f64> {
     number.map(|number| number.into() as f64 / 1000.0)
 }
@@ -45,7 +48,7 @@ pub fn sample(device: &Device<'_>, item: &mut Item) -> Result<(), NvmlError> {
     let busy = device.utilization_rates().ok();
     item.set("utilization", busy.as_ref().map(|it| it.gpu)).set("memory_utilization", busy.map(|it| it.memory));
 
-    let [instant, average, memory_temperature, sent, received, errors @ ..] = raw::fields(
+    let [instant, average, memory_temperature, sent, received, links] = raw::fields(
         device,
         [
             (id::NVML_FI_DEV_POWER_INSTANT, 0),
@@ -53,10 +56,7 @@ pub fn sample(device: &Device<'_>, item: &mut Item) -> Result<(), NvmlError> {
             (id::NVML_FI_DEV_MEMORY_TEMP, 0),
             (id::NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, ALL_LINKS),
             (id::NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, ALL_LINKS),
-            (id::NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL, 0),
-            (id::NVML_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL, 0),
-            (id::NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL, 0),
-            (id::NVML_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL, 0),
+            (id::NVML_FI_DEV_NVLINK_LINK_COUNT, 0),
         ],
     );
     item.set("power", thousandths(instant).or_else(|| thousandths(device.power_usage().ok())));
@@ -65,7 +65,7 @@ pub fn sample(device: &Device<'_>, item: &mut Item) -> Result<(), NvmlError> {
     item.set("temperature", temperature).set("memory_temperature", memory_temperature);
     let from_kibibytes = |count: Option<u64>| count?.checked_mul(1024);
     item.set("nvlink_tx_bytes", from_kibibytes(sent)).set("nvlink_rx_bytes", from_kibibytes(received));
-    item.set("nvlink_errors", errors.into_iter().flatten().reduce(u64::saturating_add));
+    item.set("nvlink_errors", links.and_then(|links| link_errors(device, links)));
 
     item.set("pstate", device.performance_state().ok().map(|state| state.as_c()));
     CLOCKS.into_iter().for_each(|(clock, field, _)| _ = item.set(field, device.clock_info(clock).ok()));
@@ -85,6 +85,28 @@ pub fn sample(device: &Device<'_>, item: &mut Item) -> Result<(), NvmlError> {
     item.set("pcie_generation", device.current_pcie_link_gen().ok())
         .set("pcie_width", device.current_pcie_link_width().ok());
     Ok(())
+}
+
+/// Each generation of NVLink has its own counters, and may answer 0 for those of an earlier one. So the newest count.
+fn link_errors(device: &Device<'_>, links: u64) -> Option<u64> {
+    fn sum<const N: usize>(device: &Device<'_>, ids: [u32; N], links: u32) -> Option<u64> {
+        let counts = (0..links).flat_map(|link| raw::fields(device, ids.map(|id| (id, link))));
+        counts.flatten().reduce(u64::saturating_add)
+    }
+    let links = u32::try_from(links).ok().filter(|links| (1..=MOST_LINKS).contains(links))?;
+    let blackwell = [id::NVML_FI_DEV_NVLINK_COUNT_RCV_ERRORS, id::NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS];
+    let hopper = [
+        id::NVML_FI_DEV_NVLINK_ERROR_DL_CRC,
+        id::NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY,
+        id::NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY,
+    ];
+    let totals = [
+        id::NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL,
+        id::NVML_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL,
+        id::NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL,
+        id::NVML_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL,
+    ];
+    sum(device, blackwell, links).or_else(|| sum(device, hopper, links)).or_else(|| sum(device, totals, 1))
 }
 
 /// Fills a capability record.

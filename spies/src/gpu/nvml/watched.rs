@@ -54,7 +54,7 @@ impl<'n> Watched<'n> {
     pub fn read(&mut self, index: u32, found: &mut Found) -> Result<(), NvmlError> {
         // The Xid error that says why it is lost comes first.
         self.xids(found);
-        let key = Item::of("uuid", self.uuid.clone()).with("index", index);
+        let key = Item::of("uuid", self.uuid.clone()).with("gpu_index", index);
         let mut item = key.clone();
         self.metrics(None, &mut item, found.instant);
         readings::sample(&self.device, &mut item)?;

@@ -21,6 +21,7 @@ use crate::procfs::Spec;
 use crate::{Outline, SpyError};
 
 const TOOL: &str = "nvidia-smi";
+const NO_DEVICES: &str = "No devices were found";
 const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_BYTES: u64 = 16 << 20;
 
@@ -101,10 +102,13 @@ impl Probe for NvidiaSmi {
         match (parse(&output, found), failure) {
             // With one GPU lost it may still print the others.
             (Ok(()), Some(how)) if !found.rows.is_empty() => found.reject(format_args!("{TOOL} {how}")),
+            (_, Some(how)) if how.contains(NO_DEVICES) && !self.roll.is_empty() => {
+                self.roll.call(found);
+                return Ok(());
+            }
             (_, Some(how)) => {
-                let is_absent =
-                    ["couldn't communicate", "No devices were found"].iter().any(|words| how.contains(words));
-                let error = if is_absent && self.roll.0.is_empty() { SpyError::Unsupported } else { SpyError::Failed };
+                let is_absent = ["couldn't communicate", NO_DEVICES].iter().any(|words| how.contains(words));
+                let error = if is_absent && self.roll.is_empty() { SpyError::Unsupported } else { SpyError::Failed };
                 return Err(error(format!("{TOOL} {how}")));
             }
             (Err(why), None) => {

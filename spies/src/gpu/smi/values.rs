@@ -148,7 +148,7 @@ pub trait Entry {
         let uuid = self.value(Form::Text, "uuid");
         let mut names = READINGS.iter().flat_map(|place| Self::names(place).split_ascii_whitespace()).chain(["uuid"]);
         if names.any(|name| self.text(name).is_some_and(|text| is_loss(text.trim()))) {
-            found.rows.push(lost(uuid.as_str().map(str::to_owned)).with("index", index));
+            found.rows.push(lost(uuid.as_str().map(str::to_owned)).with("gpu_index", index));
             return None;
         }
         let Some(name) = uuid.as_str().filter(|name| name.contains(|c: char| c.is_ascii_alphanumeric())) else {
@@ -165,7 +165,7 @@ pub trait Entry {
                 found.reject(format_args!("nvidia-smi gives `{}` for the {} of {}", shown(text), place.0, shown(name)));
             }
         }
-        let key = Item::of("uuid", uuid).with("index", index);
+        let key = Item::of("uuid", uuid).with("gpu_index", index);
         let mut item = self.fill(READINGS, key.clone());
         for (field, reason) in THROTTLES {
             ["event", "throttle"]

@@ -179,8 +179,13 @@ impl Client {
         response: Result<ureq::http::Response<ureq::Body>, ureq::Error>,
         most: u64,
     ) -> Result<Reply, String> {
-        let failed =
-            |why: String| format!("no answer from {}: {}", self.place, self.clean(why.trim_start_matches("io: ")));
+        let failed = |why: String| {
+            format!(
+                "no answer from {}: {}",
+                self.place,
+                self.clean(&why.trim_start_matches("io: ").replace("timeout: global", "its `timeout` has passed"))
+            )
+        };
         let response = response.map_err(|error| failed(error.to_string()))?;
         let (status, mut body) = (response.status(), Vec::new());
         let read = response.into_body().into_reader().take(most).read_to_end(&mut body);

@@ -124,7 +124,7 @@ impl Shared {
                 state.watched = false;
                 return;
             }
-            if state.stalled().is_some() {
+            if state.stalled().is_some() && !state.blueprint.outline.bounded {
                 state.switch();
                 state.calling = None;
                 state.owner += 1;
