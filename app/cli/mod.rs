@@ -9,6 +9,7 @@ mod diagnostics;
 mod emit;
 mod export;
 mod hosts;
+mod job;
 mod load;
 mod logs;
 mod plot;
@@ -89,6 +90,8 @@ enum Command {
     Emit(emit::Args),
     Status(status::Args),
     Log(status::Log),
+    #[command(subcommand)]
+    Job(Box<job::Command>),
     Query(query::Args),
     Export(export::Args),
     Replay(replay::Args),
@@ -110,7 +113,14 @@ fn start_logging(usual: LevelFilter) {
 
 /// Runs Cairn's command line with the kinds in `registry`.
 pub fn main(registry: Registry) -> ExitCode {
-    let Cli { global, command } = Cli::parse();
+    let Cli { global, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if job::is_hook(std::env::args_os()) => {
+            _ = error.print();
+            return ExitCode::SUCCESS;
+        }
+        Err(error) => error.exit(),
+    };
     // Thousands of simulated patrols would each say the same.
     start_logging(if matches!(command, Command::Load(_)) { LevelFilter::ERROR } else { LevelFilter::INFO });
     let result = match command {
@@ -130,6 +140,7 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Emit(args) => args.run(&global),
         Command::Status(args) => args.run(&global),
         Command::Log(args) => args.run(&global),
+        Command::Job(args) => args.run(&global),
         Command::Query(args) => args.run(&global),
         Command::Export(args) => args.run(&global),
         Command::Replay(args) => args.run(&global, &registry),

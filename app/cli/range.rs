@@ -34,7 +34,7 @@ pub fn now() -> Time {
     *NOW.get_or_init(|| Time(0) + UNIX_EPOCH.elapsed().unwrap_or_default())
 }
 
-fn moment(text: &str) -> Result<Time, String> {
+pub fn moment(text: &str) -> Result<Time, String> {
     let words = text.trim();
     // `12:00:00` is also a duration, and would be taken for twelve hours ago.
     let ago = Some(words.strip_suffix("ago").unwrap_or(words)).filter(|words| !words.contains(':'));

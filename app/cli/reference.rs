@@ -133,7 +133,7 @@ impl Entry {
         let blueprint = kind.configure(entry.name, &section, &mut Vec::new());
         if let Some(blueprint) = blueprint.filter(|it| section.is_empty() || !it.outline.shape.open) {
             let outline = &blueprint.outline;
-            entry.every = outline.pace.has_ticks().then(|| Span(outline.every).to_string());
+            entry.every = outline.has_interval().then(|| Span(outline.every).to_string());
             let first = [&outline.shape].into_iter().chain(&outline.info).map(|shape| (shape, &outline.notes));
             for (shape, notes) in first.chain(outline.more.iter().map(|(shape, notes)| (shape, notes))) {
                 let (name, fields) = (shape.schema.name().into(), FieldEntry::all(shape, notes));

@@ -151,7 +151,7 @@ impl Args {
         snapshots: Option<&Snapshots>,
         report: &mut Report,
     ) -> anyhow::Result<()> {
-        let stream = !blueprint.outline.pace.has_ticks();
+        let stream = !blueprint.outline.has_interval();
         let every = self.every.map_or(Duration::from_secs(1), |every| every.0);
         let baseline = u64::from(report.rate.is_some());
         let asked = self.count.map(|count| count.saturating_add(baseline));

@@ -116,7 +116,7 @@ fn look(spy: &'static str, blueprint: &Blueprint) -> Finding {
             let lost = records.iter().copied().filter(lost).map(|record| format!("{} is lost", name(record)));
             let faults: Vec<String> = lost.chain(sample.complaints.iter().take(1).cloned()).collect();
             let mut things: Vec<String> = records.into_iter().map(name).collect();
-            let records = outline.pace.has_ticks().then_some(things.len());
+            let records = outline.has_interval().then_some(things.len());
             things.retain(|thing| !thing.is_empty());
             let waits = records.is_none().then(|| "it can be read, and gives records as they come".into());
             Finding {

@@ -6,8 +6,10 @@ use std::process::ExitCode;
 
 use cairn_core::graph::compress;
 use cairn_proto::units::Span;
-use cairn_runtime::client::Zoom;
+use cairn_runtime::client::{Applied, Zoom};
+use cairn_runtime::jobs::Question;
 
+use super::job::{Answered, Socket};
 use super::remote::{Remote, about, show};
 use super::{Global, table};
 
@@ -29,6 +31,8 @@ enum Command {
         /// A group or a host list [default: the zoom's `scope`, if that is a group]
         #[arg(long, value_name = "HOSTS")]
         on: Option<String>,
+        #[command(flatten)]
+        job: Job,
         /// How long it runs [default: the zoom's `lasts`]
         #[arg(long = "for", value_name = "TIME")]
         lasts: Option<Span>,
@@ -40,17 +44,43 @@ enum Command {
         /// A group or a host list [default: wherever it runs]
         #[arg(long, value_name = "HOSTS")]
         on: Option<String>,
+        #[command(flatten)]
+        job: Job,
     },
     /// Show the zooms that run
     List,
 }
 
+#[derive(clap::Args)]
+struct Job {
+    /// The hosts of this running job. Its owner needs no credential, if the zoom has `scope = "job"`
+    #[arg(long, value_name = "ID", conflicts_with = "on")]
+    job: Option<String>,
+    #[command(flatten)]
+    socket: Socket,
+}
+
 impl Args {
+    /// `None` if no job is named.
+    fn on_job(
+        &self,
+        global: &Global,
+        zoom: &str,
+        job: &Job,
+        start: bool,
+        lasts: Option<Span>,
+    ) -> Option<anyhow::Result<Applied>> {
+        let question = Question::Zoom { zoom: zoom.into(), job: job.job.clone()?, start, lasts: lasts.map(|it| it.0) };
+        let with_credential = || Ok(self.remote.connect(global)?.jobs(&question).map_err(Answered)?);
+        Some(job.socket.ask(global, &question, with_credential).and_then(|answer| Ok(serde_json::from_value(answer)?)))
+    }
+
     pub fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
-        let client = self.remote.connect(global)?;
+        let client = || self.remote.connect(global);
         let (name, verb, applied) = match &self.command {
-            Command::Start { name, on, lasts } => {
-                let applied = client.start_zoom(name, on.as_deref(), lasts.map(|it| it.0))?;
+            Command::Start { name, on, job, lasts } => {
+                let on_hosts = || Ok(client()?.start_zoom(name, on.as_deref(), lasts.map(|it| it.0))?);
+                let applied = self.on_job(global, name, job, true, *lasts).unwrap_or_else(on_hosts)?;
                 anyhow::ensure!(
                     !applied.hosts.is_empty(),
                     "no host has confirmed the start of zoom {name}; not reached: {}",
@@ -58,9 +88,12 @@ impl Args {
                 );
                 (name, "runs", applied)
             }
-            Command::Stop { name, on } => (name, "has ended", client.stop_zoom(name, on.as_deref())?),
+            Command::Stop { name, on, job } => {
+                let on_hosts = || Ok(client()?.stop_zoom(name, on.as_deref())?);
+                (name, "has ended", self.on_job(global, name, job, false, None).unwrap_or_else(on_hosts)?)
+            }
             Command::List => {
-                let zooms = client.status()?.zooms;
+                let zooms = client()?.status()?.zooms;
                 let for_people = |out: &mut Vec<u8>| {
                     if zooms.is_empty() { writeln!(out, "no zoom runs") } else { print(out, "", &zooms) }
                 };

@@ -18,7 +18,21 @@ const MICRO: f64 = 1e6;
 /// No RAPL zone draws more than this for long. A gap in which it could then wrap unseen has no known energy.
 const MOST_WATTS: f64 = 1000.0;
 /// At a longer interval the counters are also read between samples. The shortest range in use lasts 65 s at that power.
-const BETWEEN: Duration = Duration::from_secs(20);
+pub const BETWEEN: Duration = Duration::from_secs(20);
+
+/// The microjoules between two readings of a RAPL counter that are `nanos` apart, if they can be known.
+pub fn used(before: u64, reading: u64, range: Option<u64>, nanos: u64) -> Option<u64> {
+    let most = MOST_WATTS * nanos as f64 / 1e3;
+    match (reading.checked_sub(before), range) {
+        (_, Some(range)) if most >= range as f64 => None,
+        // The platform's zone may draw much more than the others, and the counters move in steps.
+        (Some(used), _) => Some(used).filter(|&used| used as f64 <= 20.0 * most + MOST_WATTS * MICRO),
+        // A fall that would mean far more is a reset.
+        (None, range) => {
+            range.and_then(|range| range.checked_sub(before - reading)).filter(|&used| used as f64 <= 2.0 * most)
+        }
+    }
+}
 
 /// One RAPL counter, made to go on past its wraps. Energies are microjoules.
 struct Meter {
@@ -34,16 +48,7 @@ struct Meter {
 
 impl Meter {
     fn advance(&mut self, reading: u64, at: u64) {
-        let most = MOST_WATTS * at.saturating_sub(self.at) as f64 / 1e3;
-        let used = match (reading.checked_sub(self.reading), self.range) {
-            (_, Some(range)) if most >= range as f64 => None,
-            // The platform's zone may draw much more than the others, and the counters move in steps.
-            (Some(used), _) => Some(used).filter(|&used| used as f64 <= 20.0 * most + MOST_WATTS * MICRO),
-            // A fall that would mean far more is a reset.
-            (None, range) => range
-                .and_then(|range| range.checked_sub(self.reading - reading))
-                .filter(|&used| used as f64 <= 2.0 * most),
-        };
+        let used = used(self.reading, reading, self.range, at.saturating_sub(self.at));
         self.broken |= used.is_none();
         (self.reading, self.at, self.total) = (reading, at, self.total.saturating_add(used.unwrap_or(0)));
     }

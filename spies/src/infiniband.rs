@@ -93,7 +93,7 @@ const FIELDS: [Spec; FIRST.len() + NARROW.len() + DRIVER.len()] = {
     all
 };
 
-pub struct Infiniband(Root);
+pub struct Infiniband(pub Root);
 
 impl Probe for Infiniband {
     type Config = RootOnly;

@@ -11,6 +11,8 @@ mod file;
 mod fs;
 mod gpu;
 mod infiniband;
+#[doc(hidden)]
+pub mod jobs;
 mod kmsg;
 mod load;
 mod lustre;
@@ -64,6 +66,7 @@ pub fn built_in() -> Vec<AnySpyKind> {
         kind::<Probed<pressure::Pressure>>(),
         kind::<Probed<numa::Numa>>(),
         kind::<Probed<edac::Edac>>(),
+        kind::<jobs::Jobs>(),
         kind::<kmsg::Kmsg>(),
         kind::<Probed<tau::Tau>>(),
         kind::<plugin::Exec>(),

@@ -89,9 +89,12 @@ pub struct Outline {
     pub on_ranger: bool,
     /// The paths that the graph file told it to read, which the node must allow. `-` is standard input.
     pub reads: Vec<PathBuf>,
-    /// The plug-in that the graph file told it to run, which the node must allow.
+    /// The plug-ins that the graph file told it to run, which the node must allow.
     #[doc(hidden)]
-    pub runs: Option<String>,
+    pub runs: Vec<String>,
+    /// Whether it is told its interval and keeps to that itself, though its pace has no ticks.
+    #[doc(hidden)]
+    pub is_paced: bool,
     /// For the reference: a field's name, and what it means.
     pub notes: Vec<(String, String)>,
 }
@@ -103,7 +106,8 @@ impl Outline {
             shape,
             info: None,
             more: Vec::new(),
-            runs: None,
+            runs: Vec::new(),
+            is_paced: false,
             pace: Pace::Blocking,
             every: Duration::from_secs(1),
             other_hosts: false,
@@ -111,6 +115,12 @@ impl Outline {
             reads: Vec::new(),
             notes: Vec::new(),
         }
+    }
+
+    /// Whether `every` applies.
+    #[doc(hidden)]
+    pub fn has_interval(&self) -> bool {
+        self.pace.has_ticks() || self.is_paced
     }
 }
 

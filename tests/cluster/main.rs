@@ -10,6 +10,7 @@ mod failover;
 mod fixtures;
 mod harness;
 mod hosts;
+mod jobs;
 mod lifecycle;
 mod main_job;
 mod network;

@@ -12,10 +12,10 @@ use crate::harness::{CAIRN, Cluster, Process, records, until};
 const GRAPH: &str = "[spies.gpu]\nkind = 'nvml'\nevery = '150ms'\n[spies.load]\nevery = '100ms'\n\
     [stones.out]\nkind = 'file'\nfrom = ['gpu', 'gpu.events', 'load', 'events']\npath = '{stream}.jsonl'";
 
-struct StandIn(tempfile::TempDir);
+pub struct StandIn(tempfile::TempDir);
 
 impl StandIn {
-    fn build() -> Option<StandIn> {
+    pub fn build() -> Option<StandIn> {
         let top = Path::new(env!("CARGO_MANIFEST_DIR"));
         let targets = fs::read_dir(top.join("target/nvml/targets")).into_iter().flatten();
         let Some(include) = targets.map(|target| target.unwrap().path().join("include")).next() else {
@@ -37,15 +37,15 @@ impl StandIn {
         Some(stand_in)
     }
 
-    fn file(&self, name: &str) -> PathBuf {
+    pub fn file(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
-    fn set(&self, fault: &str, on: bool) {
+    pub fn set(&self, fault: &str, on: bool) {
         if on { fs::write(self.file(fault), "") } else { fs::remove_file(self.file(fault)) }.unwrap();
     }
 
-    fn lend<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+    pub fn lend<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         let path = format!("{}:{}", self.0.path().display(), std::env::var("PATH").unwrap());
         command.env("LD_LIBRARY_PATH", self.0.path()).env("STAND_IN", self.0.path()).env("PATH", path)
     }

@@ -1,6 +1,7 @@
 /* A stand-in for libnvidia-ml.so.1 with two simulated GPUs, compiled against NVIDIA's own header.
  *
  * A file in the directory $STAND_IN turns on the fault of its name. The file `xid` holds the next Xid error of GPU 1.
+ * `accounting` turns that mode on, and has a line for each ended process of GPU 1: its start in us, ms, percent and MiB.
  * Starts and shutdowns are logged in `log`. GPU 0 has performance counters and NVLink, and GPU 1 has neither. */
 #include <limits.h>
 #include <nvml.h>
@@ -136,6 +137,29 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUti
     out[0] = (nvmlProcessUtilizationSample_t){.pid = 100, .timeStamp = 2000, .smUtil = 95};
     out[1] = (nvmlProcessUtilizationSample_t){.pid = 100, .timeStamp = 1000, .smUtil = 10};
     return NVML_SUCCESS;
+}
+
+/* How many processes have ended. That with the id 1 + AT goes to `out`. */
+static unsigned accounted(nvmlDevice_t device, unsigned at, nvmlAccountingStats_t *out) {
+    FILE *file = device->gpu == 1 ? fopen(path("accounting"), "r") : NULL;
+    nvmlAccountingStats_t run = {0};
+    unsigned count = 0;
+    while (file && fscanf(file, "%llu %llu %u %llu", &run.startTime, &run.time, &run.gpuUtilization, &run.maxMemoryUsage) == 4)
+        if (count++ == at) *out = run, out->maxMemoryUsage *= MIB;
+    if (file) fclose(file);
+    return count;
+}
+nvmlReturn_t nvmlDeviceGetAccountingMode(nvmlDevice_t device, nvmlEnableState_t *out) GIVE(is("accounting") ? NVML_FEATURE_ENABLED : NVML_FEATURE_DISABLED)
+nvmlReturn_t nvmlDeviceGetAccountingBufferSize(nvmlDevice_t device, unsigned *out) GIVE(4000)
+nvmlReturn_t nvmlDeviceGetAccountingPids(nvmlDevice_t device, unsigned *count, unsigned *out) {
+    unsigned room = *count;
+    *count = accounted(device, UINT_MAX, NULL);
+    if (room < *count) return NVML_ERROR_INSUFFICIENT_SIZE;
+    for (unsigned at = 0; at < *count; at++) out[at] = 1 + at;
+    return health(device);
+}
+nvmlReturn_t nvmlDeviceGetAccountingStats(nvmlDevice_t device, unsigned pid, nvmlAccountingStats_t *out) {
+    return pid - 1 < accounted(device, pid - 1, out) ? health(device) : NVML_ERROR_NOT_FOUND;
 }
 
 nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *out) { return held++, *out = calloc(1, sizeof **out), NVML_SUCCESS; }

@@ -10,6 +10,7 @@ mod gpus;
 #[path = "../cluster/harness.rs"]
 mod harness;
 mod host;
+mod jobs;
 mod lustre;
 mod mounts;
 mod ports;

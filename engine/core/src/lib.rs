@@ -3,6 +3,7 @@
 
 pub mod expr;
 pub mod graph;
+pub mod jobs;
 pub mod node;
 mod registry;
 pub mod sink;

@@ -5,6 +5,8 @@ pub mod clock;
 pub mod daemon;
 mod error;
 mod files;
+#[doc(hidden)]
+pub mod jobs;
 pub mod permit;
 mod scrape;
 pub mod sinks;

@@ -115,6 +115,13 @@ pub struct Config {
 
 pub struct Lustre(Config);
 
+impl Lustre {
+    /// One that reads only the totals of each mount and target.
+    pub fn totals(root: &Root) -> Lustre {
+        Lustre(Config { root: root.clone(), jobs: Some(false), links: false })
+    }
+}
+
 impl Probe for Lustre {
     type Config = Config;
     const ABOUT: About = About {

@@ -106,7 +106,7 @@ impl SpyKind for Exec {
 
     fn check(name: &str, config: &Config) -> Result<Outline, Problems> {
         let pace = if config.mode == Mode::Stream { Pace::Live } else { Pace::Blocking };
-        let (every, runs) = (Duration::from_secs(10), Some(config.program.clone()));
+        let (every, runs) = (Duration::from_secs(10), vec![config.program.clone()]);
         Ok(Outline { pace, every, runs, ..Records::outline(name, config.typing())? })
     }
 

@@ -19,6 +19,8 @@ pub struct Place {
     pub plugins: Plugins,
     /// Raised when it is switched off.
     pub stop: Stop,
+    /// Where the hooks of jobs call, in a daemon.
+    pub desk: Option<crate::jobs::Desk>,
 }
 
 /// The programs that a node lets a graph run. The default is none.
@@ -107,6 +109,15 @@ impl Stop {
     pub fn new() -> std::io::Result<Stop> {
         let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK | EventfdFlags::SEMAPHORE;
         Ok(Stop(Some(Arc::new(eventfd(0, flags)?))))
+    }
+
+    /// One that a single lowering clears, however often it has been raised.
+    pub(crate) fn bell() -> std::io::Result<Stop> {
+        Ok(Stop(Some(Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))))
+    }
+
+    pub(crate) fn as_fd(&self) -> Option<BorrowedFd<'_>> {
+        self.0.as_ref().map(AsFd::as_fd)
     }
 
     /// It stays raised until it has been lowered as many times.

@@ -75,6 +75,11 @@ pub struct Found {
 }
 
 impl Found {
+    pub fn new(instant: u64, interval: Option<Duration>, wants_info: bool) -> Found {
+        let (rows, info, more, flaws) = Default::default();
+        Found { instant, interval, rows, wants_info, info, more, flaws, more_flaws: 0 }
+    }
+
     pub fn add(&mut self, part: Part, item: Item) {
         self.more.push((part.suffix, item));
     }
@@ -158,8 +163,7 @@ impl<P: Probe> Spy for Probed<P> {
         let mut stamp = Stamp { time, host: &host, clock: tick, interval };
         let instant = procfs::instant(stamp);
         let wants_info = self.checked.is_none_or(|(then, _)| instant.abs_diff(then) >= INFO_LASTS);
-        let (rows, info, more, flaws) = Default::default();
-        let mut found = Found { instant, interval, rows, wants_info, info, more, flaws, more_flaws: 0 };
+        let mut found = Found::new(instant, interval, wants_info);
         let mut result = self.probe.read(&mut found);
 
         // What was read before a hang would pass for fresh, and bend the next rate.

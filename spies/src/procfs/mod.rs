@@ -19,7 +19,7 @@ use crate::{Outline, Pace, SpyError};
 #[derive(Clone, Copy, Debug)]
 pub struct Spec {
     pub name: &'static str,
-    ty: Type,
+    pub ty: Type,
     unit: &'static str,
     pub role: Role,
     note: &'static str,

@@ -182,7 +182,7 @@ impl World {
             Effect::Tapped(_, batch) => self.tapped.push((host, batch)),
             Effect::Notify(what) => self.notify(host, what),
             Effect::Log(_, text) => self.note(host, || format!("log: {text}")),
-            Effect::SpiesEnded | Effect::Stopped => {}
+            Effect::Nudge | Effect::SpiesEnded | Effect::Stopped => {}
         }
     }
 

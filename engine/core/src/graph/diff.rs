@@ -219,7 +219,9 @@ fn zoom(graph: &Graph, def: &ZoomDef) -> Entry {
     let acts = def.group.iter().fold(acts, |hosts, group| hosts.intersection(group));
     let on = def.trigger.iter().fold(acts, |hosts, trigger| hosts.union(&graph.streams[trigger.watch.0].on));
     let mut entry = entry(def.fingerprint, &def.section, &[], on);
-    entry.resolved.insert("scope", def.group.as_ref().map_or(quoted("host"), quoted));
+    entry
+        .resolved
+        .insert("scope", def.group.as_ref().map_or(quoted(if def.is_of_job { "job" } else { "host" }), quoted));
     entry
 }
 

@@ -59,9 +59,9 @@ impl Picture {
             (group, hosts) => Some(short(&format!("{group}: {hosts}"))),
         };
         for (at, spy) in graph.spies.iter().enumerate().filter(|(_, spy)| !graph.hides(spy)) {
-            let pace = match spy.blueprint.outline.pace {
+            let pace = match &spy.blueprint.outline {
                 _ if !spy.enabled => ", off".into(),
-                pace if !pace.has_ticks() => String::new(),
+                outline if !outline.has_interval() => String::new(),
                 _ => format!(", every {}", Span(spy.every)),
             };
             let lines = vec![spy.name.clone(), format!("{} spy{pace}", spy.kind)];

@@ -210,6 +210,10 @@ pub struct ZoomDef {
     pub trigger: Option<Trigger>,
     /// The hosts that it covers. `None` is the host of the record that started it.
     pub group: Option<HostSet>,
+    /// Whether it covers all the hosts of that record's job instead.
+    pub is_of_job: bool,
+    /// Whether a job's owner may start it.
+    pub is_for_users: bool,
     /// The spies that it turns on or speeds up: a position in [`Graph::spies`], and an interval.
     pub enable: Vec<(usize, Duration)>,
     /// The `buffer` stones that it releases, as positions in [`Graph::stones`].

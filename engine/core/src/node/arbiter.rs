@@ -49,7 +49,8 @@ impl Arbiter {
         self.zooms.values_mut().for_each(|hosts| _ = hosts.remove(host));
     }
 
-    /// Decides on a wish from `asker`, and gives the orders for hosts. `present` are those that can take one.
+    /// Decides on a wish from `asker`, and gives the orders for hosts. `present` are those that can take one,
+    /// and for the zoom of a job only that job's.
     pub fn wish(
         &mut self,
         graph: &Graph,
@@ -60,7 +61,9 @@ impl Arbiter {
     ) -> Vec<(String, wire::ZoomOrder)> {
         let Ok(def) = graph.zoom(&wish.zoom).map(|at| &graph.zooms[at]) else { return Vec::new() };
         let known = self.known(def, now);
-        let covered = |host: &String| def.group.as_ref().map_or(*host == wish.host, |group| group.contains(host));
+        let covered = |host: &String| {
+            def.group.as_ref().map_or(def.is_of_job || *host == wish.host, |group| group.contains(host))
+        };
         let cool = |host: &String| known.get(host).is_none_or(|run| run.cool_at <= now);
         let mut hosts: Vec<String> = present.into_iter().filter(covered).filter(cool).collect();
         // If there is no room for all, the host in trouble comes first.
@@ -68,14 +71,22 @@ impl Arbiter {
         if !hosts.is_empty() {
             hosts.truncate(self.room(def, now));
         }
-        let cause =
-            if def.group.is_some() { format!("{} on {}", condition_of(def), wish.host) } else { condition_of(def) };
+        let cause = if def.group.is_some() || def.is_of_job {
+            format!("{} on {}", condition_of(def), wish.host)
+        } else {
+            condition_of(def)
+        };
         let mut orders = self.start(def, hosts, def.lasts, &cause, now);
         if orders.iter().all(|(host, _)| host != asker) {
             let what = Some(What::Deny(wire::Nothing {}));
             orders.push((asker.into(), wire::ZoomOrder { zoom: def.name.clone(), cause, what }));
         }
         orders
+    }
+
+    /// How long it is until a zoom has ended and cooled down on a host.
+    pub fn cooling(&mut self, def: &ZoomDef, host: &str, now: Mono) -> Option<Duration> {
+        self.known(def, now).get(host).map(|run| run.cool_at.since(now)).filter(|left| !left.is_zero())
     }
 
     /// On how many more hosts a zoom may run.

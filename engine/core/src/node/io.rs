@@ -137,6 +137,8 @@ pub enum Level {
 pub enum Effect {
     Read(Read),
     DropSpy(SpyId),
+    /// End the wait of the spy that keeps to its own interval, since that has changed.
+    Nudge,
     Dial(Uplink, Peer),
     /// Close a link. If it is `dead`, the peer has stopped answering.
     HangUp {

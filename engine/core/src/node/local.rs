@@ -14,7 +14,7 @@ use super::gates::Gates;
 use super::pipeline::{Pass, Pipeline};
 use super::spies::{Runner, restamp};
 use super::switches::Switches;
-use super::{Effect, Plan, Read, SpyId};
+use super::{Effect, Plan, Read, SpyId, jobs};
 use crate::graph::routes::Reader;
 use crate::graph::{Fingerprint, Producer, StreamId};
 use crate::stones::Memory;
@@ -29,6 +29,8 @@ pub(super) struct Local {
     has_memory: bool,
     /// The buffers that a zoom holds open.
     released: BTreeSet<Fingerprint>,
+    /// The jobs that the ranger has been told of.
+    jobs: Vec<wire::HeldJob>,
     pub gates: Gates,
 }
 
@@ -47,6 +49,7 @@ impl Local {
             pipeline: Pipeline::new(None),
             has_memory: false,
             released: BTreeSet::new(),
+            jobs: Vec::new(),
             gates: Gates::new(env),
         }
     }
@@ -122,7 +125,11 @@ impl Local {
         self.recheck = self.switches.deadline(now);
         for spy in &mut self.spies {
             spy.set(self.switches.setting(spy.def(), env.zooms.boosts(&plan.graph, spy.index), now), env);
+            if let Some((batch, stream)) = jobs::retract(spy, env).zip(spy.def().info) {
+                self.pipeline.feed(plan.epoch, stream, batch, Pass::Live, env);
+            }
         }
+        jobs::tell(&self.spies, &mut self.jobs, env);
         for &stone in plan.graph.zooms.iter().flat_map(|zoom| &zoom.release) {
             let (open, fingerprint) = (env.zooms.releases(&plan.graph, stone), plan.graph.stones[stone].fingerprint);
             if open && self.released.insert(fingerprint) {
@@ -135,6 +142,12 @@ impl Local {
             }
         }
         self.gates.take(&mut self.pipeline.exits, env);
+    }
+
+    /// A new session of the ranger knows of none.
+    pub fn tell_jobs_again(&mut self, env: &mut Env) {
+        self.jobs.clear();
+        jobs::tell(&self.spies, &mut self.jobs, env);
     }
 
     pub fn clock_stepped(&mut self, env: &Env) {
@@ -202,6 +215,7 @@ impl Local {
     pub fn sampled(&mut self, id: SpyId, mut sample: Sample, error: Option<SpyError>, cpu: Duration, env: &mut Env) {
         let Some(spy) = self.spies.iter_mut().find(|spy| spy.id == id) else { return };
         spy.sampled(&mut sample, error, cpu, env);
+        let has_jobs = !sample.info.is_empty() && jobs::is_jobs(spy);
         let (epoch, output, info) = (env.plans.current.epoch, spy.def().output, spy.def().info);
         let info = info
             .into_iter()
@@ -209,6 +223,9 @@ impl Local {
         let more = sample.more.into_iter().filter_map(|(at, batch)| Some((*spy.def().more.get(at)?, batch)));
         for (stream, batch) in info.chain(sample.batches.into_iter().map(|batch| (output, batch))).chain(more) {
             self.pipeline.feed(epoch, stream, batch, Pass::Live, env);
+        }
+        if has_jobs {
+            jobs::tell(&self.spies, &mut self.jobs, env);
         }
         self.gates.take(&mut self.pipeline.exits, env);
     }

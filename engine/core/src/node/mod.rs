@@ -14,6 +14,7 @@ mod end;
 mod env;
 mod gates;
 mod io;
+mod jobs;
 mod lanes;
 mod links;
 mod local;
@@ -130,6 +131,7 @@ impl Node {
             Input::Zoom(order) => zooms::order(order, env),
             Input::RangerPresent(present) => {
                 zooms::ranger_present(present, env);
+                local.tell_jobs_again(env);
                 env.effects.extend(env.plans.wanted.iter().filter(|_| present).map(|&epoch| Effect::NeedPlan(epoch)));
             }
             Input::Redial => env.links.retry_now(now.mono),

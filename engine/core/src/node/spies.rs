@@ -118,6 +118,11 @@ impl Runner {
         self.setting.every.filter(|every| ticks && !every.is_zero())
     }
 
+    /// Its interval, if it keeps to that itself.
+    fn own_interval(&self) -> Option<Duration> {
+        self.setting.every.filter(|_| self.def().blueprint.outline.is_paced)
+    }
+
     pub fn set(&mut self, mut setting: Setting, env: &mut Env) {
         self.held_back = setting.every.is_some_and(|every| every < env.min_interval);
         setting.every = setting.every.map(|every| every.max(env.min_interval));
@@ -126,6 +131,9 @@ impl Runner {
             return;
         }
         self.align(env.now);
+        if before.is_some() && self.own_interval().is_some() {
+            env.effects.push_back(Effect::Nudge);
+        }
         if before.is_none() && self.next.is_some_and(|(_, due)| due > env.now.mono + FIRST_SAMPLE) {
             self.next = Some((env.now.wall, env.now.mono));
         }
@@ -184,7 +192,7 @@ impl Runner {
     }
 
     pub fn read_eagerly(&mut self, now: Now) -> Option<Read> {
-        (self.not_before <= now.mono).then(|| self.read(now.wall, None, now))
+        (self.not_before <= now.mono).then(|| self.read(now.wall, self.own_interval(), now))
     }
 
     /// The way in for one record of an application, if it is switched on.
@@ -307,7 +315,7 @@ impl Runner {
         let nanos = |span: Duration| span.as_nanos() as u64;
         let mut report = wire::SpyReport {
             state: if self.setting.every.is_some() { self.state } else { State::Off }.into(),
-            every: self.ticks().map(nanos),
+            every: self.ticks().or(self.own_interval()).map(nanos),
             set_by: self.setting.set_by.clone(),
             remaining: self.setting.until.map(|until| nanos(until.since(now))),
             ..self.counts.clone()

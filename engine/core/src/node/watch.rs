@@ -23,8 +23,9 @@ pub(super) struct Watch {
     hold: Duration,
     /// The first and the last record of each stretch in which the condition is true.
     episodes: HashMap<u64, (Time, Time)>,
-    /// The hosts for which it has held, since they were last taken.
-    pub met: BTreeSet<String>,
+    is_of_job: bool,
+    /// The hosts for which it has held, since they were last taken, each with its record's job if that counts.
+    pub met: BTreeSet<(String, String)>,
 }
 
 impl Watch {
@@ -37,6 +38,7 @@ impl Watch {
             condition: Condition::new(trigger.when.clone()),
             hold: trigger.hold,
             episodes: HashMap::default(),
+            is_of_job: def.is_of_job,
             met: BTreeSet::new(),
         })
     }
@@ -66,8 +68,9 @@ impl Watch {
                     time.since(*first) >= self.hold
                 }
             };
-            if held && (stamp.clock.is_none() || now.since(stamp.time) < STALE) && !self.met.contains(stamp.host) {
-                self.met.insert(stamp.host.into());
+            if held && (stamp.clock.is_none() || now.since(stamp.time) < STALE) {
+                let job = self.is_of_job.then(|| record.get("job").as_str().map(String::from)).flatten();
+                self.met.insert((stamp.host.into(), job.unwrap_or_default()));
             }
         }
     }

@@ -28,8 +28,8 @@ struct Lease {
     cool_at: Mono,
     /// When it starts if the ranger has not answered.
     asked: Option<Mono>,
-    /// The hosts that the ranger has lately been asked about.
-    wished: BTreeMap<String, Mono>,
+    /// The hosts and jobs that the ranger has lately been asked about.
+    wished: BTreeMap<(String, String), Mono>,
 }
 
 #[derive(Default)]
@@ -144,25 +144,27 @@ pub(super) fn turn(env: &mut Env) {
             end(&def.name, "its time was up", env);
         }
         let watch = env.zooms.watches.iter_mut().find(|watch| watch.zoom == def.name);
-        for host in watch.map(|watch| std::mem::take(&mut watch.met)).unwrap_or_default() {
-            met(def, host, env);
+        for subject in watch.map(|watch| std::mem::take(&mut watch.met)).unwrap_or_default() {
+            met(def, subject, env);
         }
     }
 }
 
-fn met(def: &ZoomDef, host: String, env: &mut Env) {
+fn met(def: &ZoomDef, subject: (String, String), env: &mut Env) {
     let Some(lease) = env.zooms.leases.get_mut(&def.name) else { return };
     let (now, me) = (env.now.mono, &env.me);
-    let covers_me = def.group.as_ref().map_or(host == *me.name, |group| me.is_in(group));
+    let covers_me = def.group.as_ref().map_or(subject.0 == *me.name, |group| me.is_in(group));
     let ready = covers_me && lease.running.is_none() && lease.cool_at <= now;
-    let for_others = def.group.is_some() || !covers_me;
+    let is_wide = def.group.is_some() || def.is_of_job;
+    let for_others = is_wide || !covers_me;
     let can_ask = env.zooms.ranger_present && me.post != Post::Solo;
-    // The ranger starts a group, so that all its hosts start together.
-    let must_ask = can_ask && (def.max_hosts.is_some() || def.group.is_some());
-    if can_ask && (for_others || ready && must_ask) && !lease.wished.contains_key(&host) {
-        lease.wished.insert(host.clone(), now + ASK_AGAIN);
+    // The ranger starts a group or a job, so that all its hosts start together.
+    let must_ask = can_ask && (def.max_hosts.is_some() || is_wide);
+    if can_ask && (for_others || ready && must_ask) && !lease.wished.contains_key(&subject) {
+        lease.wished.insert(subject.clone(), now + ASK_AGAIN);
+        let (host, job) = subject;
         lease.asked = lease.asked.or((ready && must_ask).then_some(now + ASK));
-        env.effects.push_back(Effect::Notify(Notice::Wish(wire::ZoomWish { zoom: def.name.clone(), host })));
+        env.effects.push_back(Effect::Notify(Notice::Wish(wire::ZoomWish { zoom: def.name.clone(), host, job })));
     }
     if ready && !must_ask {
         start(&def.name, def.lasts, condition_of(def), env);

@@ -6,9 +6,11 @@ mod filter;
 mod grouping;
 mod join;
 mod rate;
+mod reduce;
 mod split;
 mod state;
 mod stone;
+mod tag;
 mod transform;
 mod window;
 
@@ -28,5 +30,7 @@ pub(crate) fn built_in() -> Vec<AnyStoneKind> {
         kind::<join::Join>(),
         kind::<buffer::Buffer>(),
         kind::<alert::Alert>(),
+        kind::<reduce::Reduce>(),
+        kind::<tag::Tag>(),
     ]
 }

@@ -4,6 +4,7 @@ mod aggregates;
 mod alert;
 mod bounds;
 mod buffer;
+mod jobs;
 mod join;
 mod merge;
 mod rate;

@@ -7,10 +7,13 @@ use std::time::Duration;
 
 use cairn_proto::Value;
 use cairn_proto::text::printable;
+use cairn_spies::jobs::Call;
 use cairn_spies::plugin::Verdict;
 use rustix::net::{SendFlags, send};
+use serde::de::DeserializeOwned;
 
 use crate::daemon::{home, host_name};
+use crate::jobs::Question;
 use crate::{Error, files};
 
 /// Where a site's patrol listens for all users, by convention.
@@ -41,6 +44,7 @@ pub enum Emitted {
 pub struct Emitter {
     path: PathBuf,
     stream: Option<BufReader<UnixStream>>,
+    patience: Duration,
 }
 
 #[allow(clippy::missing_errors_doc)]
@@ -82,7 +86,7 @@ impl Emitter {
 
     /// Connects to the socket at `path`.
     pub fn connect(path: impl Into<PathBuf>) -> Result<Emitter, Error> {
-        let mut emitter = Emitter { path: path.into(), stream: None };
+        let mut emitter = Emitter { path: path.into(), stream: None, patience: PATIENCE };
         emitter.stream = Some(emitter.dial().map_err(|error| emitter.unreachable(&error))?);
         Ok(emitter)
     }
@@ -117,9 +121,48 @@ impl Emitter {
         }
     }
 
+    /// The socket.
+    #[doc(hidden)]
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The sockets that [`find`](Self::find) would take if their daemons ran, but for one that is among several.
+    #[doc(hidden)]
+    pub fn places(dir: Option<&Path>) -> Vec<PathBuf> {
+        let patrols = dir.map(|dir| dir.join(home::PATROLS));
+        let all: Vec<_> = patrols.iter().flat_map(|dir| dir.read_dir()).flatten().flatten().take(2).collect();
+        let only = all.first().filter(|_| all.len() == 1).map(|home| home.path());
+        let homes =
+            patrols.map(|dir| dir.join(host_name())).into_iter().chain(only).chain(dir.map(|dir| dir.join(home::RUN)));
+        homes.map(|home| home.join(home::SOCKET)).chain([SITE_SOCKET.into()]).collect()
+    }
+
+    /// Tells the `jobs` spy of a job.
+    #[doc(hidden)]
+    pub fn call(&mut self, call: &Call, patience: Duration) -> Result<Verdict, Error> {
+        self.errand(&serde_json::json!(call), patience)
+    }
+
+    /// Asks the ranger about this user's jobs.
+    #[doc(hidden)]
+    pub fn ask(&mut self, question: &Question) -> Result<serde_json::Value, Error> {
+        let mut reply: serde_json::Value =
+            self.errand(&serde_json::json!({ "job_question": question }), 20 * PATIENCE)?;
+        reply["why"].as_str().map(|why| Error::new(printable(why))).map_or_else(|| Ok(reply["answer"].take()), Err)
+    }
+
+    fn errand<T: DeserializeOwned>(&mut self, line: &serde_json::Value, patience: Duration) -> Result<T, Error> {
+        self.patience = patience;
+        self.stream.iter().for_each(|stream| _ = stream.get_ref().set_read_timeout(Some(patience)));
+        let answer = self.exchange(format!("{line}\n").as_bytes()).map_err(|error| self.unreachable(&error))?;
+        serde_json::from_str(&answer)
+            .map_err(|_| Error::new(format!("what listens at {} is not a patrol", self.path.display())))
+    }
+
     fn dial(&self) -> io::Result<BufReader<UnixStream>> {
         let stream = files::at_socket(&self.path, |path| UnixStream::connect(path))?;
-        stream.set_read_timeout(Some(PATIENCE)).and(stream.set_write_timeout(Some(PATIENCE)))?;
+        stream.set_read_timeout(Some(self.patience)).and(stream.set_write_timeout(Some(PATIENCE)))?;
         Ok(BufReader::new(stream))
     }
 
@@ -148,7 +191,7 @@ impl Emitter {
 
     fn unreachable(&self, error: &io::Error) -> Error {
         let why = match error.kind() {
-            ErrorKind::WouldBlock => format!("it has not answered for {} s", PATIENCE.as_secs()),
+            ErrorKind::WouldBlock => format!("it has not answered for {} s", self.patience.as_secs_f32()),
             _ => error.to_string(),
         };
         Error::new(format!("cannot reach a patrol at {}: {why}", self.path.display()))

@@ -96,6 +96,16 @@ impl History {
         Ok(tables)
     }
 
+    /// Reports on a job, or lists some.
+    #[doc(hidden)]
+    pub fn jobs(&self, question: &crate::jobs::Question) -> Result<serde_json::Value, Error> {
+        match &self.0 {
+            Source::Files(path) => crate::jobs::answer(path, question.clone(), None)
+                .map_err(|why| Error::new(cairn_proto::text::printable(&why))),
+            Source::Ranger(client) => client.jobs(question),
+        }
+    }
+
     /// The number of records that a scan may give, for a progress bar. It may give fewer.
     pub fn estimate(&self, selection: &Selection) -> Result<u64, Error> {
         let mut records = 0;

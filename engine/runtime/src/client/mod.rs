@@ -199,6 +199,12 @@ impl Client {
         ))
     }
 
+    /// Asks about any user's jobs.
+    #[doc(hidden)]
+    pub fn jobs(&self, question: &crate::jobs::Question) -> Result<serde_json::Value, Error> {
+        self.ask(What::Jobs(serde_json::json!(question).to_string()))
+    }
+
     fn switch(
         &self,
         action: Action,
@@ -226,18 +232,23 @@ impl Client {
         self.driver.wait(async move {
             let (mut writer, mut reader) = connection.open().await?;
             writer.send(&hello).await?;
-            let mut json = String::new();
-            loop {
-                let wire::Response { what, more } = reader.next().await?.ok_or(TransportError::Abandoned)?;
-                match what {
-                    Some(response::What::Error(why)) => return Err(Error::new(cairn_proto::text::printable(&why))),
-                    Some(response::What::Json(part)) => json += &part,
-                    None => {}
-                }
-                if !more {
-                    return Ok((json, writer, reader));
-                }
-            }
+            Ok((read_response(&mut reader).await?, writer, reader))
         })?
+    }
+}
+
+/// The JSON of the ranger's answer.
+pub(crate) async fn read_response(reader: &mut Reader) -> Result<String, Error> {
+    let mut json = String::new();
+    loop {
+        let wire::Response { what, more } = reader.next().await?.ok_or(TransportError::Abandoned)?;
+        match what {
+            Some(response::What::Error(why)) => return Err(Error::new(cairn_proto::text::printable(&why))),
+            Some(response::What::Json(part)) => json += &part,
+            None => {}
+        }
+        if !more {
+            return Ok(json);
+        }
     }
 }

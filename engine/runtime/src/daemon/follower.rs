@@ -110,7 +110,7 @@ impl Follower {
         }
         let mut outlines =
             plan.graph.spies.iter().filter(|spy| self.me.is_in(&spy.on)).map(|spy| &spy.blueprint.outline);
-        let reads = outlines.any(|outline| !outline.reads.is_empty() || outline.runs.is_some());
+        let reads = outlines.any(|outline| !outline.reads.is_empty() || !outline.runs.is_empty());
         let sinks =
             plan.graph.stones.iter().any(|stone| self.me.is_in(&stone.on) && matches!(stone.body, Body::Sink(_)));
         if !reads && !sinks || self.hung.as_ref().is_some_and(|look_up| !look_up.is_finished()) {

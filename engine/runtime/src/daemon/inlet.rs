@@ -1,4 +1,5 @@
-//! The Unix socket at which applications on this host hand in records, one line of JSON each.
+//! The Unix socket at which applications on this host hand in records, one line of JSON each. Hooks and users come
+//! there about jobs too.
 
 use std::collections::HashMap;
 use std::fs::{self, Permissions};
@@ -15,6 +16,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
+use super::counter::{Counter, Errand};
 use super::station::Handle;
 use super::{home, lock};
 use crate::{Error, files};
@@ -39,10 +41,18 @@ pub(super) struct Inlet {
 
 impl Inlet {
     /// Listens at the path that was `given`, or else in the daemon's `home` if that can be done.
-    pub fn open(given: Option<PathBuf>, home: Option<&Path>, station: Handle) -> Result<Option<Inlet>, Error> {
+    pub fn open(
+        given: Option<PathBuf>,
+        home: Option<&Path>,
+        station: Handle,
+        counter: Counter,
+    ) -> Result<Option<Inlet>, Error> {
         let Some(path) = given.clone().or_else(|| home.map(|home| home.join(home::SOCKET))) else { return Ok(None) };
         match listen(&path, if given.is_some() { 0o666 } else { 0o600 }) {
-            Ok(listener) => Ok(Some(Inlet { path, task: tokio::spawn(serve(listener, station)) })),
+            Ok(listener) => {
+                counter.desk.set_socket(&path);
+                Ok(Some(Inlet { path, task: tokio::spawn(serve(listener, station, counter)) }))
+            }
             Err(error) if given.is_some() => Err(Error::new(format!("cannot listen at {}: {error}", path.display()))),
             Err(error) => {
                 tracing::warn!(
@@ -81,6 +91,8 @@ fn listen(path: &Path, mode: u32) -> io::Result<UnixListener> {
 struct User {
     name: Mutex<Option<String>>,
     throttles: Mutex<[Throttle; 2]>,
+    /// Held while the ranger works on one of their questions.
+    asking: tokio::sync::Mutex<()>,
 }
 
 impl User {
@@ -112,7 +124,7 @@ impl User {
     }
 }
 
-async fn serve(listener: UnixListener, station: Handle) {
+async fn serve(listener: UnixListener, station: Handle, counter: Counter) {
     let (mut users, turn) = (HashMap::<u32, Arc<User>>::new(), Arc::new(Semaphore::new(1)));
     let mut doors = Throttle::new(LINES / LINES_FOR_CONNECTING);
     loop {
@@ -130,8 +142,13 @@ async fn serve(listener: UnixListener, station: Handle) {
         let open = |user: &Arc<User>| Arc::strong_count(user) - 1;
         users.retain(|&id, user| id == uid || open(user) > 0 || !lock(&user.throttles).iter().all(Throttle::is_rested));
         let all: usize = users.values().map(open).sum();
-        let fresh =
-            || Arc::new(User { name: Mutex::default(), throttles: Mutex::new([LINES, BYTES].map(Throttle::new)) });
+        let fresh = || {
+            Arc::new(User {
+                name: Mutex::default(),
+                asking: Default::default(),
+                throttles: Mutex::new([LINES, BYTES].map(Throttle::new)),
+            })
+        };
         let user = users.entry(uid).or_insert_with(fresh);
         if all >= CONNECTIONS || open(user) >= CONNECTIONS_OF_ONE {
             let mut answer = Vec::new();
@@ -140,10 +157,10 @@ async fn serve(listener: UnixListener, station: Handle) {
             continue;
         }
         user.spend(LINES_FOR_CONNECTING, 0);
-        let (user, station, turn) = (user.clone(), station.clone(), turn.clone());
+        let (user, station, counter, turn) = (user.clone(), station.clone(), counter.clone(), turn.clone());
         tokio::spawn(async move {
             let sender = Sender { uid, pid, user: user.name(uid, turn).await };
-            converse(stream, &sender, &user, &station).await;
+            converse(stream, &sender, &user, (&station, &counter)).await;
         });
     }
 }
@@ -154,7 +171,7 @@ fn put(verdict: &Verdict, answers: &mut Vec<u8>) {
 }
 
 /// Answers each line with one, in order. The sender need not read them.
-async fn converse(mut stream: UnixStream, sender: &Sender, user: &User, station: &Handle) {
+async fn converse(mut stream: UnixStream, sender: &Sender, user: &User, (station, counter): (&Handle, &Counter)) {
     let (mut splitter, mut answers, mut ended) = (Splitter::default(), Some(Vec::new()), false);
     while !ended {
         while !user.debt().is_zero() {
@@ -177,7 +194,21 @@ async fn converse(mut stream: UnixStream, sender: &Sender, user: &User, station:
                 lines
             };
             for verdict in judge(lines, sender, station).await {
-                answers.iter_mut().for_each(|answers| put(&verdict, answers));
+                let errand = match verdict {
+                    Ok(verdict) => {
+                        answers.iter_mut().for_each(|answers| put(&verdict, answers));
+                        continue;
+                    }
+                    Err(errand) => errand,
+                };
+                let is_question = matches!(*errand, Errand::Question { .. });
+                let _turn = if is_question { Some(user.asking.lock().await) } else { None };
+                // Whoever asks waits for the answer, which may be long.
+                let mut unsent = answers.replace(Vec::new()).unwrap_or_default();
+                unsent.extend(counter.serve(*errand, sender).await.bytes().chain([b'\n']));
+                if !matches!(timeout(10 * PATIENCE, stream.write_all(&unsent)).await, Ok(Ok(()))) {
+                    return;
+                }
             }
         }
         let Some(unsent) = &mut answers else { continue };
@@ -193,15 +224,20 @@ async fn converse(mut stream: UnixStream, sender: &Sender, user: &User, station:
     _ = timeout(PATIENCE, stream.write_all(&answers.unwrap_or_default())).await;
 }
 
-async fn judge(lines: Vec<Result<String, String>>, sender: &Sender, station: &Handle) -> Vec<Verdict> {
-    let (mut letters, mut refusals) = (Vec::new(), Vec::new());
+/// The verdict on each record, or the errand that stands in its place.
+async fn judge(
+    lines: Vec<Result<String, String>>,
+    sender: &Sender,
+    station: &Handle,
+) -> Vec<Result<Verdict, Box<Errand>>> {
+    let (mut letters, mut others) = (Vec::new(), Vec::new());
     for line in lines {
-        refusals.push(line.and_then(|line| Letter::parse(&line, sender)).map(|letter| letters.push(letter)).err());
+        let parsed = line.as_ref().map_err(String::clone).and_then(|line| Letter::parse(line, sender));
+        let other =
+            |why| line.ok().and_then(|line| serde_json::from_str(&line).ok()).map_or(Ok(Verdict::Refused { why }), Err);
+        others.push(parsed.map(|letter| letters.push(letter)).err().map(other));
     }
-    let mut verdicts = station.deliver(letters).await.into_iter();
-    let verdict = |refusal: Option<String>| match refusal {
-        Some(why) => Verdict::Refused { why },
-        None => verdicts.next().unwrap_or_else(|| Verdict::Refused { why: "the patrol is stopping".into() }),
-    };
-    refusals.into_iter().map(verdict).collect()
+    let mut verdicts = if letters.is_empty() { Vec::new() } else { station.deliver(letters).await }.into_iter();
+    let mut next = || Ok(verdicts.next().unwrap_or_else(|| Verdict::Refused { why: "the patrol is stopping".into() }));
+    others.into_iter().map(|other| other.unwrap_or_else(&mut next)).collect()
 }

@@ -4,6 +4,7 @@
 //! `station` drives the node. A patrol joins the ranger and does as its `follower` is told; the ranger's own node is
 //! told through a follower too.
 
+mod counter;
 mod feed;
 mod follower;
 pub(crate) mod home;

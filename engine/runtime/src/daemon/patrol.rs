@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::counter::Counter;
 use super::follower::Follower;
 use super::home::{self, Home, HomeError};
 use super::inlet::Inlet;
@@ -72,7 +73,8 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
         Setup { me: me.clone(), permit, out, home: home.as_ref().map(|home| home.path.clone()), ledgers: None, spool };
     let (station, post) = (Station::new(setup, peers.clone())?, Arc::new(Post::default()));
     let (handle, follower, letters) = (station.handle(), station.follower(registry, listen.is_some()), post.clone());
-    let _inlet = Inlet::open(socket, home.as_ref().map(|home| &*home.path), handle.clone())?;
+    let counter = Counter::of_patrol(handle.desk.clone(), peers.clone());
+    let _inlet = Inlet::open(socket, home.as_ref().map(|home| &*home.path), handle.clone(), counter)?;
     let mut station = tokio::spawn(station.run(move |effect| letters.take(effect)));
     if let Some(address) = endpoint.local_addr() {
         tracing::info!("listening on {address}");

@@ -10,6 +10,7 @@ use std::time::Duration;
 use cairn_core::graph::Fingerprint;
 use cairn_core::node::{Input, Read, SpyId};
 use cairn_proto::{Batch, Now, Stamp};
+use cairn_spies::jobs::Desk;
 use cairn_spies::plugin::{Letter, Place, Stop, Verdict, take_children_cpu};
 use cairn_spies::{Pace, Sample, Spy, SpyError};
 
@@ -27,6 +28,7 @@ struct Instance {
     host: Arc<str>,
     permit: Arc<Permit>,
     stop: Stop,
+    desk: Desk,
     spy: Option<Box<dyn Spy>>,
 }
 
@@ -56,7 +58,11 @@ impl Instance {
     fn build(&self, read: &Read) -> Result<Box<dyn Spy>, SpyError> {
         let blueprint = &read.def().blueprint;
         self.permit.check_spy(&blueprint.outline).map_err(SpyError::Failed)?;
-        blueprint.build(&Place { plugins: self.permit.plugins.clone(), stop: self.stop.clone() })
+        blueprint.build(&Place {
+            plugins: self.permit.plugins.clone(),
+            stop: self.stop.clone(),
+            desk: Some(self.desk.clone()),
+        })
     }
 }
 
@@ -100,14 +106,19 @@ enum Reader {
 pub(super) struct Readers {
     host: Arc<str>,
     permit: Arc<Permit>,
+    desk: Desk,
     readers: HashMap<SpyId, Reader>,
     /// Threads that have yet to drop their spy. The same spy gets its thread back, so a hung source holds only one.
     dropping: Vec<Thread>,
 }
 
 impl Readers {
-    pub fn new(host: Arc<str>, permit: Arc<Permit>) -> Readers {
-        Readers { host, permit, readers: HashMap::new(), dropping: Vec::new() }
+    pub fn new(host: Arc<str>, permit: Arc<Permit>, desk: Desk) -> Readers {
+        Readers { host, permit, desk, readers: HashMap::new(), dropping: Vec::new() }
+    }
+
+    fn instance(&self, stop: Stop) -> Instance {
+        Instance { host: self.host.clone(), permit: self.permit.clone(), stop, desk: self.desk.clone(), spy: None }
     }
 
     /// Gives the result if it is in at once. Otherwise that goes to `station` later.
@@ -133,8 +144,7 @@ impl Readers {
 
     /// Gives an application's record to its spy.
     pub fn accept(&mut self, read: &Read, letter: Letter) -> (Option<Input>, Verdict) {
-        let instance =
-            Instance { host: self.host.clone(), permit: self.permit.clone(), stop: Stop::default(), spy: None };
+        let instance = self.instance(Stop::default());
         let mut verdict = Verdict::Refused { why: "its spy has failed".into() };
         let Reader::Here(instance) = self.readers.entry(read.spy).or_insert(Reader::Here(instance)) else {
             return (None, verdict);
@@ -147,9 +157,9 @@ impl Readers {
     }
 
     fn start(&mut self, read: &Read, station: &Handle) -> std::io::Result<Reader> {
-        let (def, host, permit) = (read.def(), self.host.clone(), self.permit.clone());
+        let def = read.def();
         if def.blueprint.outline.pace == Pace::Quick {
-            return Ok(Reader::Here(Instance { host, permit, stop: Stop::default(), spy: None }));
+            return Ok(Reader::Here(self.instance(Stop::default())));
         }
         let take_up = |thread: &Thread| {
             let one_more = |spies: usize| (spies > 0).then_some(spies + 1);
@@ -160,7 +170,7 @@ impl Readers {
         }
         let (jobs, queue) = mpsc::channel();
         let thread = Thread { fingerprint: def.fingerprint, jobs, spies: Arc::new(1.into()), stop: Stop::new()? };
-        let mut instance = Instance { host, permit, stop: thread.stop.clone(), spy: None };
+        let mut instance = self.instance(thread.stop.clone());
         let (station, spies) = (station.clone(), thread.spies.clone());
         std::thread::Builder::new().name(format!("spy {}", def.name)).spawn(move || {
             for job in queue {

@@ -13,6 +13,7 @@ use cairn_proto::wire::{self, spy_report::State};
 use cairn_spies::Pace;
 use tokio::time::{sleep, timeout};
 
+use super::counter::Counter;
 use super::home::{self, Home};
 use super::inlet::Inlet;
 use super::ranger::{self, Archive};
@@ -51,7 +52,12 @@ pub(super) async fn run(options: RunOptions, registry: Registry) -> Result<(), E
     let archive = Archive::in_memory(plan.clone());
     let (ranger, mut station) =
         ranger::start(setup, registry, archive, door.as_ref().map(|door| door.1.clone()), Threads::Shared)?;
-    let _inlet = Inlet::open(socket, home.as_deref(), ranger.station.clone())?;
+    let asked = ranger.clone();
+    let counter = Counter::new(ranger.station.desk.clone(), move |question| {
+        let ranger = asked.clone();
+        async move { ranger.answer_user("this host", question).await }
+    });
+    let _inlet = Inlet::open(socket, home.as_deref(), ranger.station.clone(), counter)?;
 
     let (handle, mut stage) = (&ranger.station, ranger.station.stage.subscribe());
     let interrupted = tokio::select! {

@@ -12,6 +12,7 @@ use cairn_core::node::{
 use cairn_core::sink::{Blueprint, Site};
 use cairn_proto::text::printable;
 use cairn_proto::{Now, wire};
+use cairn_spies::jobs::Desk;
 use cairn_spies::plugin::{Letter, Verdict};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
@@ -64,6 +65,7 @@ pub(super) struct Handle {
     inbox: mpsc::UnboundedSender<Message>,
     room: Arc<Semaphore>,
     pub stage: watch::Sender<Stage>,
+    pub desk: Desk,
 }
 
 impl Handle {
@@ -148,14 +150,16 @@ impl Station {
     pub fn lagging(mut setup: Setup, peers: Arc<Peers>, lag: Duration) -> Result<Station, Error> {
         let (sender, inbox) = mpsc::unbounded_channel();
         let options = Options { min_interval: setup.permit.min_interval, spool: setup.spool.take(), costs };
+        let desk = Desk::new(setup.home.clone());
         Ok(Station {
             node: Node::new(setup.me.clone(), options, lagging(lag)),
-            readers: Readers::new(setup.me.name.clone(), setup.permit.clone()),
+            readers: Readers::new(setup.me.name.clone(), setup.permit.clone(), desk.clone()),
             setup,
             handle: Handle {
                 inbox: sender,
                 room: Arc::new(Semaphore::new(INBOX_KIB)),
                 stage: watch::Sender::default(),
+                desk,
             },
             inbox,
             alarm: Alarm::new().map_err(|error| Error::new(format!("cannot make a timer: {error}")))?,
@@ -293,6 +297,7 @@ impl Station {
     fn carry_out(&mut self, effect: Effect, pass_on: &impl Fn(Effect)) {
         match effect {
             Effect::DropSpy(spy) => self.readers.remove(spy),
+            Effect::Nudge => self.handle.desk.nudge(),
             Effect::Dial(link, peer) => {
                 let (sender, outgoing) = mpsc::unbounded_channel();
                 self.uplinks.insert(link, sender);

@@ -5,6 +5,7 @@ mod exec;
 mod file;
 #[doc(hidden)]
 pub mod http;
+mod job_file;
 mod messages;
 #[doc(hidden)]
 pub mod metrics;
@@ -27,6 +28,7 @@ pub fn registry() -> Registry {
         .sink::<exec::ExecSink>()
         .sink::<file::FileSink>()
         .sink::<push::influx::Influx>()
+        .sink::<job_file::JobFile>()
         .sink::<nats::NatsSink>()
         .sink::<push::opentsdb::OpenTsdb>()
         .sink::<prometheus::PrometheusSink>()

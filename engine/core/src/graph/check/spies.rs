@@ -46,7 +46,7 @@ impl Checker<'_> {
             return;
         };
         let outline = &blueprint.outline;
-        if every.is_some() && !outline.pace.has_ticks() && kind.about.name != UNPACED {
+        if every.is_some() && !outline.has_interval() && kind.about.name != UNPACED {
             let message = format!("`every` does nothing here: this `{}` spy reads input as it comes", kind.about.name);
             section.warn(Problem::new(message).under("every"));
         }

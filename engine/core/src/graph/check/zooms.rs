@@ -13,7 +13,8 @@ use crate::graph::fingerprint::{Canonical, unordered};
 use crate::graph::source::Section;
 use crate::graph::{HostSet, Trigger, ZoomDef};
 
-const KEYS: [&str; 9] = ["watch", "when", "for", "scope", "enable", "release", "lasts", "cooldown", "max_hosts"];
+const KEYS: [&str; 10] =
+    ["watch", "when", "for", "scope", "enable", "release", "lasts", "cooldown", "max_hosts", "users"];
 
 impl Checker<'_> {
     pub(super) fn zoom(&mut self, section: &Section<'_>) {
@@ -28,10 +29,20 @@ impl Checker<'_> {
             section.ok("max_hosts", usize::try_from(most).ok().filter(|&most| most > 0).ok_or_else(few))
         });
         let keys = unordered(section.keys.clone(), "enable");
+        let is_of_job = section.keys.get("scope").and_then(|scope| scope.as_str()).map(str::trim) == Some("job");
+        let users = section.get::<bool>("users");
+        if is_of_job && self.graph.spies.iter().all(|spy| spy.kind != "jobs") && self.broken.is_empty() {
+            section.error(Problem::new("no spy finds jobs").help("add `[spies.jobs]`").under("scope"));
+        } else if !is_of_job && users == Some(true) {
+            section
+                .error(Problem::new("users can zoom only on their jobs").help("add `scope = \"job\"`").under("users"));
+        }
         let zoom = ZoomDef {
             name: section.name().into(),
             trigger: self.trigger(section),
             group: self.scope(section),
+            is_of_job,
+            is_for_users: is_of_job && users != Some(false),
             enable: self.enable(section),
             release: self.release(section),
             lasts: lasts.unwrap_or_default().0,
@@ -67,9 +78,7 @@ impl Checker<'_> {
 
     fn scope(&self, section: &Section<'_>) -> Option<HostSet> {
         let problem = match section.keys.get("scope")?.as_str().map(str::trim) {
-            Some("host") => return None,
-            Some("job") => Problem::new("`scope = \"job\"` is not available in this version")
-                .help("write \"host\", a group or a host list"),
+            Some("host" | "job") => return None,
             Some(word)
                 if !self.graph.groups.contains_key(word)
                     && strsim::osa_distance(word, "host") == 1

@@ -12,10 +12,10 @@ use super::sketch::Sketch;
 use crate::stones::state::{Atom, Cell};
 
 /// A second, in the nanoseconds that weights have.
-pub(super) const SECOND: u64 = 1_000_000_000;
+pub(in crate::stones) const SECOND: u64 = 1_000_000_000;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Function {
+pub(in crate::stones) enum Function {
     Count,
     Sum,
     Min,
@@ -31,7 +31,7 @@ pub(super) enum Function {
 
 /// It crosses the network in partial rows, so a change here needs a new [`VERSION`](super::VERSION).
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Tally {
+pub(in crate::stones) enum Tally {
     Count(u64),
     /// Whether any term was a float, or `None` before the first.
     Sum(Option<bool>, Exact),

@@ -7,7 +7,7 @@ const REACH: i32 = 40;
 
 /// A number as a sign, a magnitude and a power of two.
 #[derive(Clone, Copy)]
-pub(super) struct Term {
+pub(in crate::stones) struct Term {
     negative: bool,
     magnitude: u64,
     exponent: i32,
@@ -30,7 +30,7 @@ impl Term {
 /// A sum in base 2^64. Each digit has room for 2^62 additions before a carry is needed.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(into = "Digits", try_from = "Digits")]
-pub(super) struct Exact {
+pub(in crate::stones) struct Exact {
     /// The place of the first digit.
     low: i32,
     digits: Vec<i128>,

@@ -21,9 +21,10 @@ use cairn_proto::{Batch, Mono, Now, Schema, Time, Value, column};
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use self::aggregate::{SECOND, Tally};
+pub(super) use self::aggregate::{Function, SECOND, Tally};
 pub(super) use self::merge::Merge;
 use self::spec::Spec;
+pub(super) use self::spec::{function, takes};
 use self::timeline::Timeline;
 use super::grouping::Keyer;
 use super::{Context, Memory, Outline, Setup, Stone, StoneKind, Windowing};

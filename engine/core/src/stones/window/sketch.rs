@@ -18,7 +18,7 @@ const TOP: i32 = (f64::INFINITY.to_bits() >> DROPPED_BITS) as i32;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(into = "Packed", try_from = "Packed")]
-pub(super) struct Sketch {
+pub(in crate::stones) struct Sketch {
     halvings: u8,
     range: (f64, f64),
     buckets: BTreeMap<i32, u128>,

@@ -230,7 +230,7 @@ impl Spec {
 }
 
 /// Whether a function has a use for values of a type.
-pub(super) fn takes(function: &Function, ty: Type) -> bool {
+pub(in crate::stones) fn takes(function: &Function, ty: Type) -> bool {
     match function {
         Function::Count | Function::First | Function::Last => true,
         Function::Min | Function::Max => !matches!(ty, Type::Array(_)),
@@ -238,7 +238,7 @@ pub(super) fn takes(function: &Function, ty: Type) -> bool {
     }
 }
 
-fn function(name: &str, arguments: &[Expr]) -> Result<Function, Problem> {
+pub(in crate::stones) fn function(name: &str, arguments: &[Expr]) -> Result<Function, Problem> {
     let constants = || -> Option<Vec<f64>> {
         match &arguments[1..].iter().map(Expr::constant).collect::<Option<Vec<_>>>()?[..] {
             [Value::Array(items)] => items.iter().map(Value::as_f64).collect(),

@@ -88,7 +88,7 @@ impl Ranger {
         let (graph, def) = (&plan.graph, &plan.graph.spies[spy]);
         let (every, lasts) =
             (span(request.every, "an interval")?, span(request.lasts, "the time that a command holds")?);
-        if every.is_some() && !def.blueprint.outline.pace.has_ticks() {
+        if every.is_some() && !def.blueprint.outline.has_interval() {
             return Err(format!("the spy `{}` reads input as it comes, and has no interval", def.name));
         }
         let hosts = hosts(graph, &request.hosts)?.unwrap_or_else(everyone);
@@ -125,9 +125,10 @@ impl Ranger {
         let (plan, zoom) = self.find(|graph| graph.zoom(&request.zoom))?;
         let (def, now) = (&plan.graph.zooms[zoom], clock::now().mono);
         let all = (!request.start || self.me.post == Post::Solo).then(everyone);
+        let (one, flag) = if def.is_of_job { ("job", "--job") } else { ("host", "--on") };
         let hosts = hosts(&plan.graph, &request.hosts)?.or(all).or(def.group.clone());
-        let hosts =
-            hosts.ok_or_else(|| format!("the zoom `{}` covers one host at a time; say which with --on", def.name))?;
+        let hosts = hosts
+            .ok_or_else(|| format!("the zoom `{}` covers one {one} at a time; say which with {flag}", def.name))?;
         self.check_known(&hosts, &plan.graph)?;
         let (mut present, cause) = (self.present(&hosts), format!("a command by {who}"));
         if request.start && present.is_empty() {

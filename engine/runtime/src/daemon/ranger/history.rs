@@ -10,7 +10,7 @@ use cairn_proto::codec::Encoder;
 use cairn_proto::wire::{self, reading::What};
 use cairn_proto::{Batch, Time};
 use cairn_store::{Error, History, Limit, Reply, Selection};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::timeout;
 
 use super::Ranger;
@@ -89,6 +89,11 @@ fn read(directory: &Path, what: What, cancelled: Arc<AtomicBool>, parts: &mut Pa
     result
 }
 
+pub(super) async fn turn(readings: Arc<Semaphore>) -> Result<OwnedSemaphorePermit, String> {
+    let turn = timeout(TURN_WAIT, readings.acquire_owned()).await.ok().and_then(Result::ok);
+    turn.ok_or_else(|| "the ranger is busy with other queries; try again later".into())
+}
+
 impl Ranger {
     pub(super) async fn serve_reading(&self, reading: wire::Reading, mut writer: Writer, mut reader: Reader) {
         let ((sender, mut parts), cancelled) = (mpsc::channel(2), Arc::new(AtomicBool::new(false)));
@@ -117,8 +122,7 @@ impl Ranger {
         let what =
             reading.what.ok_or("the ranger does not know this way to read history; it may be of an older version")?;
         let directory = self.history.clone().ok_or("this process keeps no history")?;
-        let turn = timeout(TURN_WAIT, Semaphore::acquire_owned(self.readings.clone())).await;
-        let turn = turn.map_err(|_| format!("the ranger is busy with {AT_ONCE} other queries; try again later"))?;
+        let turn = turn(self.readings.clone()).await?;
         let work = move || {
             let (_turn, mut parts) =
                 (turn, Parts { sender, part: Default::default(), bytes: 0, encoder: Encoder::default() });

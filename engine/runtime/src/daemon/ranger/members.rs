@@ -47,6 +47,7 @@ pub(super) struct Member {
     /// Why it cannot run its graph in full.
     pub trouble: Option<String>,
     pub account: Account,
+    pub jobs: Vec<wire::HeldJob>,
 }
 
 impl Member {
@@ -65,6 +66,7 @@ impl Member {
             software: None,
             trouble: None,
             account: Account::default(),
+            jobs: Vec::new(),
         }
     }
 }

@@ -5,6 +5,7 @@ mod archive;
 mod commands;
 mod deploy;
 mod history;
+mod jobs;
 mod members;
 mod requests;
 mod sessions;
@@ -56,6 +57,7 @@ pub(super) struct Ranger {
     /// The directory of its stores.
     history: Option<PathBuf>,
     readings: Arc<Semaphore>,
+    user_readings: Arc<Semaphore>,
     /// Who is deploying.
     deploying: Mutex<Option<String>>,
 }
@@ -118,6 +120,7 @@ pub(super) fn start(
         subscribers: Mutex::default(),
         history,
         readings: Arc::new(Semaphore::new(history::AT_ONCE)),
+        user_readings: Arc::new(Semaphore::new(jobs::FOR_USERS)),
         deploying: Mutex::default(),
     });
     ranger.load_roster();
@@ -144,7 +147,7 @@ pub(super) fn start(
 }
 
 impl Ranger {
-    async fn serve(self: Arc<Self>, mut hello: wire::Hello, writer: Writer, reader: Reader) {
+    async fn serve(self: Arc<Self>, mut hello: wire::Hello, mut writer: Writer, reader: Reader) {
         let (purpose, connection) = (hello.purpose.take(), reader.connection().clone());
         if let Some(Purpose::Request(request)) = purpose {
             return self.answer(request, writer, reader).await;
@@ -156,6 +159,10 @@ impl Ranger {
         let result = match purpose {
             Some(Purpose::Join(join)) => self.session(caller, join, writer, reader).await,
             Some(Purpose::Taps(_)) => self.receive_taps(caller, reader).await,
+            Some(Purpose::Question(question)) => {
+                requests::respond(self.answer_user(&caller.host, question).await, &mut writer);
+                writer.finish().await
+            }
             _ => return links::downlink(writer, reader, caller.only_host(), &self.station).await,
         };
         server::note(result, &connection);

@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::Ranger;
 use crate::client::Deployed;
 use crate::daemon::is_blank;
+use crate::jobs::Question;
 use crate::transport::{Reader, Writer};
 use crate::trust::Role;
 
@@ -20,7 +21,22 @@ fn changes_something(what: &What) -> bool {
     match what {
         What::Deploy(deploy) => !deploy.dry_run,
         What::Rollback(_) | What::Switch(_) | What::Zoom(_) | What::Silence(_) | What::Forget(_) => true,
+        What::Jobs(json) => matches!(serde_json::from_str(json), Ok(Question::Zoom { .. })),
         What::Subscribe(_) | What::Status(_) | What::Log(_) | What::Graph(_) | What::Spies(_) | What::Read(_) => false,
+    }
+}
+
+pub(super) fn respond(result: Result<String, String>, writer: &mut Writer) {
+    match result {
+        Err(why) => writer.put(&wire::Response { what: Some(response::What::Error(why)), more: false }),
+        Ok(json) => {
+            let mut rest = json.as_str();
+            while !rest.is_empty() {
+                let part;
+                (part, rest) = rest.split_at(rest.floor_char_boundary(PART_BYTES));
+                writer.put(&wire::Response { what: Some(response::What::Json(part.into())), more: !rest.is_empty() });
+            }
+        }
     }
 }
 
@@ -52,6 +68,10 @@ impl Ranger {
                 _ = writer.send(&wire::Response::default()).await;
                 return self.serve_reading(reading, writer, reader).await;
             }
+            Some(What::Jobs(question)) => match serde_json::from_str(&question) {
+                Ok(question) => json(self.answer_about_jobs(&who, question, None).await),
+                Err(error) => Err(format!("the ranger cannot read the question: {error}")),
+            },
             Some(What::Log(_)) => json(Ok(self.archive.entries())),
             Some(What::Graph(_)) => {
                 let canary = self.archive.state().canary.as_ref().and_then(|canary| self.archive.text(canary.epoch));
@@ -63,18 +83,7 @@ impl Ranger {
                 serde_json::json!({ "unreachable": unreachable })
             })),
         };
-        match result {
-            Err(why) => writer.put(&wire::Response { what: Some(response::What::Error(why)), more: false }),
-            Ok(json) => {
-                let mut rest = json.as_str();
-                while !rest.is_empty() {
-                    let part;
-                    (part, rest) = rest.split_at(rest.floor_char_boundary(PART_BYTES));
-                    writer
-                        .put(&wire::Response { what: Some(response::What::Json(part.into())), more: !rest.is_empty() });
-                }
-            }
-        }
+        respond(result, &mut writer);
         match subscription {
             Some(id) => {
                 _ = writer.flush().await;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
 
-use cairn_core::graph::MAX_HOSTS;
+use cairn_core::graph::{MAX_HOSTS, ZoomDef};
 use cairn_core::node::{Epoch, Input, Me, Plan, Post};
 use cairn_proto::text::printable;
 use cairn_proto::wire::{self, notice::What as Notice, order::What};
@@ -183,6 +183,7 @@ impl Ranger {
             lock(&self.arbiter).restarted(host);
         }
         (member.me, member.session, member.stopped) = (me, Some(Session { id, orders, via }), false);
+        member.jobs.clear();
         (member.since, member.software) = (Some(clock::now().wall), Some(join.software.clone()));
         self.station.input(Input::Patrol { host: host.clone(), connected: Some(true) });
         (id, letters)
@@ -225,8 +226,11 @@ impl Ranger {
             }
             Notice::Wish(wish) => {
                 let Some(plan) = self.plan_with_zoom(host, &wish.zoom) else { return };
-                let group = plan.graph.zoom(&wish.zoom).ok().and_then(|at| plan.graph.zooms[at].group.as_ref());
-                let mut present = group.map_or_else(|| vec![wish.host.clone()], |group| self.present(group));
+                let mut present = match plan.graph.zoom(&wish.zoom).map(|at| &plan.graph.zooms[at]) {
+                    Ok(ZoomDef { group: Some(group), .. }) => self.present(group),
+                    Ok(ZoomDef { is_of_job: true, .. }) => self.hosts_for(&wish),
+                    _ => vec![wish.host.clone()],
+                };
                 present.retain(|host| self.can_zoom(host, &wish.zoom));
                 let orders = lock(&self.arbiter).wish(&plan.graph, host, &wish, present, now);
                 orders.into_iter().for_each(|(host, order)| self.tell(&host, What::Zoom(order)));
@@ -243,6 +247,9 @@ impl Ranger {
                     self.roster_changed.notify_one();
                     member.stopped = true;
                 }
+            }
+            Notice::Jobs(held) => {
+                self.members.get_mut(host).into_iter().for_each(|mut member| member.jobs.clone_from(&held.jobs))
             }
             Notice::Report(_) | Notice::Answer(_) => {}
         }

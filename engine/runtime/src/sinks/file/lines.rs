@@ -1,4 +1,4 @@
-//! Records as lines of JSON or CSV.
+//! Records as lines of JSON or CSV, or as those of RUR.
 
 use std::io::{self, Write};
 
@@ -7,10 +7,12 @@ use cairn_spies::write_csv_text;
 use serde::Deserialize;
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub(super) enum Format {
     Jsonl,
     Csv,
+    Rur,
+    RurList,
 }
 
 /// Whole lines that wait to be written to one place.
@@ -40,6 +42,7 @@ impl Layout {
         }
         let (mut header, mut tail) = (Vec::new(), Vec::new());
         match format {
+            Format::Rur | Format::RurList => {}
             Format::Jsonl => {
                 let member = label.map(|name| format!(",{}:{}", Value::from(name), Value::from(schema.name())));
                 tail.extend(member.unwrap_or_default().bytes().chain([b'}']));
@@ -64,6 +67,9 @@ impl Layout {
     pub(super) fn push(&self, record: Record<'_>, lines: &mut Lines) -> io::Result<()> {
         let out = &mut lines.bytes;
         match self.format {
+            Format::Rur | Format::RurList => {
+                out.extend(cairn_core::jobs::write_rur(record, self.format == Format::RurList).trim_end().bytes());
+            }
             Format::Jsonl => {
                 serde_json::to_writer(&mut *out, &record)?;
                 // The tail has the closing brace.

@@ -21,6 +21,7 @@ use disk::Disk;
 use lines::{Format, Layout, Lines};
 use rotation::Rotation;
 use serde::Deserialize;
+pub(super) use template::safe as safe_name;
 
 /// The most bytes that wait in memory for a flush, apart from one record.
 const BUFFER_BYTES: usize = 1 << 20;
@@ -83,6 +84,12 @@ impl Config {
             };
             problems.extend(problem.map(|problem| problem.under("stream_field")));
         }
+        if let Some(shape) = setup.shapes().find(|shape| !shape.open && shape.schema.position("exit_codes").is_none())
+            && matches!(self.format(), Format::Rur | Format::RurList)
+        {
+            let problem = Problem::new(format!("`{}` has not the records of jobs", shape.schema.name()));
+            problems.push(problem.help("read a `reduce` stone, or choose another format").under("format"));
+        }
         let header = |schema| Layout::new(schema, self.format(), None).header;
         if let Some(first) = schemas().next().filter(|_| !self.path.contains(template::STREAM))
             && let Some(other) = schemas().find(|other| header(other) != header(first))
@@ -119,7 +126,11 @@ impl SinkKind for FileSink {
                 "The file, or `-` for standard output. `{host}` and `{stream}` stand for each record's own. \
                  Missing directories are made.",
             ),
-            Key::optional("format", "`\"csv\"` for a `.csv` path, else `\"jsonl\"`", "`\"jsonl\"` or `\"csv\"`."),
+            Key::optional(
+                "format",
+                "`\"csv\"` for a `.csv` path, else `\"jsonl\"`",
+                "`\"jsonl\"` or `\"csv\"`. For jobs also `\"rur\"` or `\"rur-list\"`, the [log lines of Cray's RUR](jobs.md#outputs).",
+            ),
             Key::optional("stream_field", "none", "Adds a field of this name that holds the name of the stream."),
             Key::optional("rotate_size", "none", "Starts a new file rather than let one grow past this size."),
             Key::optional("rotate_age", "none", "Starts a new file for the next record once one is this old."),

@@ -28,7 +28,7 @@ pub(super) fn fill(out: &Path, path: &str, host: &str, stream: &str) -> PathBuf 
 }
 
 /// Escapes a name as in a URL, so that it cannot leave its directory and no two names share a file.
-fn safe(name: &str) -> String {
+pub(in crate::sinks) fn safe(name: &str) -> String {
     let mut safe = String::new();
     for (at, byte) in name.bytes().enumerate() {
         if byte.is_ascii_alphanumeric() || byte == b'_' || (at > 0 && b".-".contains(&byte)) {

@@ -1,0 +1,170 @@
+//! Jobs in real cgroups, against the kernel's own count.
+
+use std::fs;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::rig::{Cgroups, assert_exact, is_bound, is_root, number, site};
+use crate::fixtures::{assert_has, pick};
+use crate::harness::until;
+
+const SPIN: &str = "timeout 2 sh -c 'while :; do :; done' || true";
+const MANY: &str = "i=0; while [ $i -lt 1000 ]; do head -c 4096 /dev/zero >/dev/null; i=$((i + 1)); done; exit 3";
+
+#[test]
+fn a_short_job_one_of_a_thousand_processes_and_one_that_is_killed_have_the_kernels_time() {
+    for version in [1, 2].into_iter().filter(|_| is_root("making cgroups")) {
+        let (cluster, _ranger, node) = site("periodic = false");
+        let Some(cgroups) = Cgroups::new(&node, version) else { return };
+        let _patrol = node.up(&cluster);
+        let killed = "echo up; (while :; do :; done) & (while :; do :; done) & wait";
+        for (job, script) in [("short", SPIN), ("many", MANY), ("killed", killed)] {
+            let path = format!("batch/{job}");
+            node.hook(&["begin", job, "--cgroup", &path, "--nodes", "1", "--cpus", "2"]);
+            let mut process = cgroups.start(&path, script, &[]);
+            if job == "killed" {
+                until("it has worked", || (!process.stdout().is_empty() && cgroups.seconds(&path) > 0.5).then_some(()));
+                cgroups.kill(&path);
+            }
+            process.wait();
+            node.hook(&["end", job]);
+            let report = cluster.ended(job);
+            assert_exact(&report, cgroups.seconds(&path));
+            assert!(!is_bound(&report, "cpu_seconds") && !is_bound(&report, "write_bytes"), "{report}");
+        }
+        let reports = ["short", "many", "killed"].map(|job| cluster.ended(job));
+        assert_eq!(pick(&reports, "exit_code complete nodes"), json!([[0, true, 1], [3, true, 1], [137, true, 1]]));
+        assert_eq!(pick(&reports[1..], "processes exit_codes"), json!([[1001, ["0:0", "3:0"]], [3, ["0:9"]]]));
+        // The shell has what its children wrote only in its own file of /proc, and not in its exit record.
+        assert_eq!(reports[1]["write_bytes"], 4096 * 1000);
+        assert_eq!(cluster.rows("SELECT count(*) n FROM jobs"), [json!({"n": 3})]);
+        assert!(cluster.rows("SELECT 1 FROM jobs_running").is_empty());
+    }
+}
+
+#[test]
+fn slurms_cgroups_are_found_with_no_hook_and_each_step_and_array_task_has_its_record() {
+    if !is_root("making cgroups") {
+        return;
+    }
+    for (version, above) in [(1, "slurm_n01/uid_0"), (2, "system.slice/slurmstepd.scope")] {
+        let (cluster, _ranger, node) = site("every = '200ms'");
+        let Some(cgroups) = Cgroups::new(&node, version) else { return };
+        let _patrol = node.up(&cluster);
+        let (job, name) = (format!("{above}/job_4{version}"), "a \"b\"\n\u{1b}[2J'; DROP--");
+        let id = format!("4{version}");
+        let variables = [
+            ("SLURM_JOB_NAME", name),
+            ("SLURM_JOB_NUM_NODES", "1"),
+            ("SLURM_ARRAY_JOB_ID", "40"),
+            ("SLURM_ARRAY_TASK_ID", "2"),
+        ];
+        let gate = node.dir.join("gate");
+        let script = format!("until [ -e {} ]; do sleep 0.1; done; exit 5", gate.display());
+        let mut batch = cgroups.start(&format!("{job}/step_batch"), &script, &variables);
+        cluster.report_when(&id, |report| report["name"] == name && report["state"] == "running");
+        cgroups.start(&format!("{job}/step_0/task_0"), SPIN, &variables).wait();
+        let step = cgroups.seconds(&format!("{job}/step_0"));
+        cluster.report_when(&id, |report| report["cpu_seconds"].as_f64() >= Some(step));
+        cgroups.remove(&format!("{job}/step_0"));
+        fs::write(gate, "").unwrap();
+        batch.wait();
+        let kernel = cgroups.seconds(&job);
+        cluster.report_when(&id, |report| report["cpu_seconds"].as_f64() >= Some(kernel - 1e-6));
+        cgroups.remove(&job);
+
+        let report =
+            cluster.report_when(&id, |it| it["state"] == "ended" && it["steps"].as_array().unwrap().len() == 2);
+        assert_exact(&report, kernel);
+        assert_exact(&report["steps"][1], step);
+        assert_eq!(
+            pick(std::slice::from_ref(&report), "source user array_job array_task exit_code complete"),
+            json!([["cgroup", "root", "40", "2", 5, true]])
+        );
+        assert_eq!(pick(report["steps"].as_array().unwrap(), "step exit_code"), json!([["batch", 5], ["0", 0]]));
+        let text = cluster.ok(&["job", "report", &id]);
+        assert_has(&text, "a \"b\"\\n\\u{1b}[2J'; DROP--: ended with exit code 5\n");
+        assert_eq!(cluster.rows("SELECT name FROM jobs"), [json!({ "name": name })]);
+    }
+}
+
+#[test]
+fn a_patrol_that_is_killed_in_mid_job_still_gives_the_total_and_says_what_it_missed() {
+    if !is_root("making cgroups") {
+        return;
+    }
+    let (cluster, _ranger, node) = site("");
+    let Some(cgroups) = Cgroups::new(&node, 1) else { return };
+    let mut patrol = node.up(&cluster);
+    node.hook(&["begin", "9", "--cgroup", "batch/9", "--nodes", "1", "--account", "physics"]);
+    let work = |script| cgroups.start("batch/9", script, &[]).wait();
+    work("head -c 100000000 /dev/zero | cksum");
+    patrol.signal(Signal::KILL);
+    patrol.wait();
+    work("head -c 300000000 /dev/zero | cksum");
+    let _patrol = node.up(&cluster);
+    work("head -c 100000000 /dev/zero | cksum");
+    node.hook(&["end", "9"]);
+    let report = cluster.ended("9");
+    assert_exact(&report, cgroups.seconds("batch/9"));
+    assert_eq!((is_bound(&report, "cpu_seconds"), is_bound(&report, "write_bytes")), (false, true));
+    assert_eq!(report["account"], "physics");
+
+    // The next job in the same cgroup is not charged for this one.
+    let before = cgroups.seconds("batch/9");
+    node.hook(&["begin", "10", "--cgroup", "batch/9"]);
+    work("true");
+    node.hook(&["end", "10"]);
+    assert_exact(&cluster.ended("10"), cgroups.seconds("batch/9") - before);
+}
+
+#[test]
+fn a_cgroup_that_goes_unseen_leaves_a_lower_bound() {
+    if !is_root("making cgroups") {
+        return;
+    }
+    let (cluster, _ranger, node) = site("every = '200ms'");
+    let Some(cgroups) = Cgroups::new(&node, 2) else { return };
+    let mut patrol = node.up(&cluster);
+    node.hook(&["begin", "11", "--cgroup", "batch/11", "--nodes", "1"]);
+    let mut process = cgroups.start("batch/11", "while :; do :; done", &[]);
+    cluster.report_when("11", |report| report["cpu_seconds"].as_f64() > Some(0.2));
+    patrol.stop();
+    cgroups.kill("batch/11");
+    process.wait();
+    let kernel = cgroups.seconds("batch/11");
+    cgroups.remove("batch/11");
+    node.hook(&["end", "11"]);
+    let _patrol = node.up(&cluster);
+    let report = cluster.ended("11");
+    assert!(is_bound(&report, "cpu_seconds") && (0.2..=kernel).contains(&number(&report, "cpu_seconds")), "{report}");
+    assert_has(&cluster.ok(&["job", "report", "11"]), "CPU         at least ");
+}
+
+#[test]
+fn a_job_that_runs_out_of_memory_is_told_to_ask_for_more() {
+    if !is_root("making cgroups") {
+        return;
+    }
+    let (cluster, _ranger, node) = site("");
+    let Some(cgroups) = Cgroups::new(&node, 1) else { return };
+    let Some(limit) = cgroups.memory("batch/12/memory.limit_in_bytes") else {
+        return println!("skipped: a limit on memory needs cgroups of version 1");
+    };
+    let _patrol = node.up(&cluster);
+    cgroups.make("batch/12");
+    fs::write(&limit, "64M").unwrap();
+    fs::write(limit.with_file_name("memory.swappiness"), "0").unwrap();
+    node.hook(&["begin", "12", "--cgroup", "batch/12", "--nodes", "1"]);
+    cgroups.start("batch/12", "exec dd if=/dev/zero of=/dev/null bs=200M count=1", &[]).wait();
+    node.hook(&["end", "12"]);
+    assert_eq!(
+        pick(
+            &[cluster.ended("12")],
+            "oom_kills exit_code memory_limit_bytes peak_charged_bytes suggested_memory_bytes"
+        ),
+        json!([[1, 137, 64 << 20, 64 << 20, 128 << 20]])
+    );
+    assert_has(&cluster.ok(&["job", "report", "12"]), "ran out of memory");
+}
