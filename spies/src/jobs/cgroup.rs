@@ -73,7 +73,11 @@ impl Cgroup {
     /// Reads its CPU time. False if no directory has that.
     pub fn count(&mut self, trees: &Trees, path: &str) -> bool {
         let found = trees.dirs(path).find_map(|dir| Some((dir.metadata().ok()?.ino(), read_cpu(&dir)?)));
-        let Some((inode, cpu)) = found else { return false };
+        let Some((inode, mut cpu)) = found else { return false };
+        // Version 1 has the kernel's part in a second file, and may go between the two reads.
+        if let (None, Some((_, Cpu(all, Some(system))))) = (cpu.1, self.last) {
+            cpu.1 = Some((system as f64 / all.max(1) as f64 * cpu.0 as f64) as i64);
+        }
         if let Some((_, before)) = self.last.filter(|&(known, before)| known != inode || cpu.0 < before.0) {
             let Cpu(all, system) = self.carried;
             self.carried = Cpu(all.saturating_add(before.0), before.1.map(|it| it.saturating_add(system.unwrap_or(0))));

@@ -153,8 +153,10 @@ impl Clerk {
     /// Waits for anything to happen, and looks at the cgroups that it concerns. True if the spy is to stop.
     fn wait(&mut self, due: Option<Mono>) -> bool {
         let (now, tracker) = (clock::mono(), &mut self.tracker);
-        let sources = [Some(tracker.eyes.watcher.as_fd()), tracker.listener.as_ref().map(AsFd::as_fd)];
-        let awake = sources.into_iter().zip(self.resting).filter_map(|(source, until)| source.filter(|_| until <= now));
+        let [of_cgroups, of_processes] = self.resting.map(|until| until <= now);
+        let sockets = tracker.listener.iter().filter(|_| of_processes);
+        let sockets = sockets.flat_map(|(exits, forks)| forks.iter().map(AsFd::as_fd).chain([exits.as_fd()]));
+        let awake = sockets.chain(of_cgroups.then(|| tracker.eyes.watcher.as_fd()));
         let (mut numbers, mut polled) = (Vec::new(), Vec::new());
         for (&number, job) in &tracker.ledger.jobs {
             for (_, handle) in job.steps.values().chain([&job.whole]).filter_map(|part| part.watched.as_ref()) {

@@ -17,6 +17,8 @@ struct Kin {
     owner: Option<Owner>,
     /// Whether it is the daemon that starts a step, and no part of it.
     is_starter: bool,
+    /// Whether another of the job's processes made it.
+    is_native: bool,
 }
 
 /// An exit, with what is known of its place.
@@ -49,9 +51,18 @@ impl Lineage {
 
     /// Notes a process that a cgroup lists. False if it is only the step's daemon.
     pub fn enrol(&mut self, pid: u32, owner: Owner) -> bool {
-        let is_starter = self.known.get(&pid).map(|kin| kin.is_starter).or_else(|| self.is_starter(pid)) == Some(true);
-        self.known.insert(pid, Kin { owner: Some(owner), is_starter });
+        let known = self.known.get(&pid).map(|kin| (kin.is_starter, kin.is_native));
+        let (is_starter, is_native) = known.unwrap_or_else(|| (self.is_starter(pid) == Some(true), false));
+        self.known.insert(pid, Kin { owner: Some(owner), is_starter, is_native });
         !is_starter
+    }
+
+    /// Notes a new process. One that a cgroup has listed meanwhile keeps its step.
+    pub fn fork(&mut self, parent: u32, child: u32, paths: &[&str]) {
+        if let Some(Kin { owner: owner @ Some(_), is_starter: false, .. }) = self.kin(parent, paths) {
+            let kin = self.known.entry(child).or_default();
+            (kin.owner, kin.is_native) = (kin.owner.take().or(owner), true);
+        }
     }
 
     /// Drops what is known of processes outside these cgroups, since one may have been moved into a job.
@@ -82,7 +93,7 @@ impl Lineage {
         if owner.is_none() && process.is_ending() {
             return None;
         }
-        let kin = Kin { owner, is_starter: self.is_starter(pid)? };
+        let kin = Kin { owner, is_starter: self.is_starter(pid)?, is_native: false };
         Some(self.known.entry(pid).or_insert(kin).clone())
     }
 
@@ -94,7 +105,9 @@ impl Lineage {
         if own.as_ref().is_some_and(|own| own.is_starter) || own.is_none() && is_slurmstepd(&exit.name) {
             return;
         }
-        let is_top = exit.parent > 1 && parent.as_ref().is_some_and(|it| it.is_starter || it.owner.is_none());
+        let is_top = exit.parent > 1
+            && !own.as_ref().is_some_and(|own| own.is_native)
+            && parent.as_ref().is_some_and(|it| it.is_starter || it.owner.is_none());
         let Some(owner) = own.and_then(|own| own.owner).map(Some).or(parent.map(|parent| parent.owner)) else {
             if self.waiting_count >= MAX_WAITING {
                 (self.waiting, self.waiting_count) = Default::default();

@@ -1,5 +1,6 @@
 //! What `/proc` says about a job's processes.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -74,7 +75,7 @@ impl Process {
         self.stat().is_none_or(|(_, numbers)| numbers.get(5).is_none_or(|flags| flags & EXITING != 0))
     }
 
-    pub fn children(&self) -> Vec<u32> {
+    fn children(&self) -> Vec<u32> {
         let threads = self.0.join("task").read_dir().into_iter().flatten().flatten();
         let lists: Vec<_> =
             threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
@@ -109,6 +110,26 @@ impl Process {
         step.set("command", command_line(words.strip_suffix(b"\0").unwrap_or(&words).split(|&byte| byte == 0)));
         Some([job, step])
     }
+}
+
+/// A kernel that lists no children has the parent of every process read.
+pub fn descendants(proc: &Path, ancestor: u32) -> Vec<u32> {
+    let (mut by_parent, has_lists) = (HashMap::<u64, Vec<u32>>::new(), proc.join("thread-self/children").exists());
+    let everyone = (!has_lists).then(|| proc.read_dir().ok()).flatten().into_iter().flatten().flatten();
+    for pid in everyone.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
+        let parent = Process::new(proc, pid).stat().and_then(|(_, numbers)| numbers.first().copied());
+        by_parent.entry(parent.unwrap_or(0)).or_default().push(pid);
+    }
+    let (mut all, mut at) = (vec![ancestor], 0);
+    while let Some(&pid) = all.get(at) {
+        all.extend(if has_lists {
+            Process::new(proc, pid).children()
+        } else {
+            by_parent.remove(&pid.into()).unwrap_or_default()
+        });
+        at += 1;
+    }
+    all.split_off(1)
 }
 
 pub fn is_slurmstepd(name: &str) -> bool {

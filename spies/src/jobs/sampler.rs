@@ -9,7 +9,7 @@ use cairn_proto::Mono;
 use super::meters::energy::Energy;
 use super::meters::gpus::{Driver, Gpus, Visit};
 use super::meters::traffic::Traffic;
-use super::process::{OF_CPU, OF_EXITS, Process, entry};
+use super::process::{OF_CPU, OF_EXITS, Process, descendants, entry};
 use super::{Account, Moment, Numbers};
 use crate::procfs::Root;
 use crate::{clock, energy};
@@ -74,15 +74,6 @@ fn node_cpu() -> Option<f64> {
     Some(busy as f64 / rustix::param::clock_ticks_per_second() as f64)
 }
 
-fn descendants() -> Vec<u32> {
-    let (mut all, mut at) = (vec![std::process::id()], 0);
-    while let Some(&pid) = all.get(at) {
-        all.extend(Process::new(Path::new("/proc"), pid).children());
-        at += 1;
-    }
-    all.split_off(1)
-}
-
 impl Sampler {
     pub fn new(shared: Arc<Mutex<Shared>>, numbers: Numbers) -> Sampler {
         Sampler { shared, numbers, ..Sampler::default() }
@@ -101,7 +92,7 @@ impl Sampler {
     }
 
     fn read(&mut self, is_sample: bool) {
-        let (pids, mut now) = (descendants(), lock(&self.shared).reaped.clone());
+        let (pids, mut now) = (descendants(Path::new("/proc"), std::process::id()), lock(&self.shared).reaped.clone());
         for process in pids.iter().map(|&pid| Process::new(Path::new("/proc"), pid)) {
             process.add_use(&mut now);
             // Pages that several processes share count once, which takes a walk over their page tables.

@@ -1,12 +1,12 @@
 //! The kernel's record of each thread that ends, over generic netlink. The layouts are those of `linux/taskstats.h`.
-//!
-//! The exchange is two fixed requests, which is less than it takes to describe the family to a netlink library.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink, sockopt};
+use rustix::net::{self, RecvFlags, SendFlags, netlink};
+
+use super::netlink::{at, drain, open};
 
 /// The headers of a netlink message and of a generic one, together.
 const HEADERS: usize = 20;
@@ -18,8 +18,6 @@ const REGISTER: (u8, u16) = (1, 3);
 const FAMILY_ID: u16 = 1;
 const OF_THREAD: u16 = 4;
 const STATS: u16 = 3;
-/// Room for the records of some ten thousand threads.
-const BUFFER_BYTES: usize = 8 << 20;
 /// The one version that put new fields in the middle.
 const SHIFTED_VERSION: u16 = 15;
 
@@ -43,10 +41,6 @@ pub struct Exit {
 }
 
 pub struct Listener(OwnedFd);
-
-fn at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
-    bytes.get(offset..)?.first_chunk().copied()
-}
 
 fn attribute(mut bytes: &[u8], wanted: u16) -> Option<&[u8]> {
     loop {
@@ -86,14 +80,7 @@ fn parse(message: &[u8]) -> Option<Exit> {
 impl Listener {
     /// It needs `CAP_NET_ADMIN`, and the host's own namespaces.
     pub fn open() -> io::Result<Listener> {
-        // From another network namespace the request succeeds, and no record comes.
-        let namespace = |pid: &str| std::fs::read_link(format!("/proc/{pid}/ns/net")).ok();
-        if namespace("1").is_some_and(|first| Some(first) != namespace("self")) {
-            return Err(io::Error::other("this process is in a network namespace of its own"));
-        }
-        let family = AddressFamily::NETLINK;
-        let socket = Listener(net::socket_with(family, SocketType::RAW, SocketFlags::CLOEXEC, Some(netlink::GENERIC))?);
-        _ = sockopt::set_socket_recv_buffer_size_force(&socket.0, BUFFER_BYTES);
+        let socket = Listener(open(netlink::GENERIC)?);
         let reply = socket.ask(CONTROL, GET_FAMILY, "TASKSTATS", false)?;
         let id = reply.get(HEADERS..).and_then(|reply| at(attribute(reply, FAMILY_ID)?, 0)).ok_or(Errno::PROTO)?;
         let cpus = std::fs::read_to_string("/sys/devices/system/cpu/possible")?;
@@ -125,16 +112,9 @@ impl Listener {
 
     /// The records that wait, and whether any have been lost.
     pub fn drain(&self) -> (Vec<Exit>, bool) {
-        const MOST: usize = 50_000;
-        let (mut exits, mut lost, mut message) = (Vec::new(), false, [0; 4096]);
-        for _ in 0..MOST {
-            match net::recv(&self.0, &mut message[..], RecvFlags::DONTWAIT) {
-                Ok((length, _)) => lost |= parse(&message[..length]).map(|exit| exits.push(exit)).is_none(),
-                Err(Errno::NOBUFS) => lost = true,
-                Err(_) => break,
-            }
-        }
-        (exits, lost)
+        let (mut exits, mut unread) = (Vec::new(), false);
+        let lost = drain(&self.0, |message| unread |= parse(message).map(|exit| exits.push(exit)).is_none());
+        (exits, lost || unread)
     }
 }
 

@@ -8,6 +8,7 @@ use cairn_proto::{Mono, Now, Time};
 
 use super::errands::Errands;
 use super::fields::Stream;
+use super::forks::Forks;
 use super::job::{Errand, Eyes, Job};
 use super::ledger::Ledger;
 use super::meters::{gpus, traffic};
@@ -35,7 +36,7 @@ pub struct Tracker {
     pub eyes: Eyes,
     pub errands: Errands,
     /// Only while there are jobs.
-    pub listener: Option<Listener>,
+    pub listener: Option<(Listener, Option<Forks>)>,
     pub records: Vec<(Stream, Account)>,
     pub complaints: Vec<String>,
     /// Whether the ledger has changed since it was saved.
@@ -81,17 +82,21 @@ impl Tracker {
         if self.listener.is_none() && self.eyes.is_local {
             let why = "without exit records, bytes and exit codes are not exact; they need CAP_NET_ADMIN";
             let opened = Listener::open().map_err(|error| self.complaints.push(format!("{why}: {error}")));
-            self.listener = opened.ok();
+            self.listener = opened.ok().map(|exits| (exits, Forks::open().ok()));
         }
-        self.eyes.hears = self.listener.is_some();
+        self.eyes.hears = matches!(self.listener, Some((_, Some(_))));
     }
 
-    /// Enters the exit records that have come. Says whether there were any.
+    /// Enters the forks and exits that have come. Says whether there were any.
     pub fn hear(&mut self) -> bool {
-        let Some((exits, lost)) = self.listener.as_ref().map(Listener::drain) else { return false };
-        let any = !exits.is_empty();
+        let Some((listener, forks)) = &self.listener else { return false };
+        // In this order, every one of those exits has its fork.
+        let ((exits, lost), (forks, lost_forks)) =
+            (listener.drain(), forks.as_ref().map(Forks::drain).unwrap_or_default());
+        let (any, lost) = (!exits.is_empty() || !forks.is_empty(), lost || lost_forks);
         let (jobs, mut placed) = (&mut self.ledger.jobs, Vec::new());
         let paths: Vec<&str> = jobs.values().filter_map(|job| job.path.as_deref()).collect();
+        forks.into_iter().for_each(|(parent, child)| self.eyes.lineage.fork(parent, child, &paths));
         exits.into_iter().for_each(|exit| self.eyes.lineage.place(exit, &paths, &mut placed));
         for placed in placed {
             let is_owner = |job: &&mut Job| match &placed.owner {

@@ -44,6 +44,23 @@ fn a_short_job_one_of_a_thousand_processes_and_one_that_is_killed_have_the_kerne
 }
 
 #[test]
+fn short_orphans_count_too() {
+    if !is_root("making cgroups") {
+        return;
+    }
+    let (cluster, _ranger, node) = site("periodic = false");
+    let Some(cgroups) = Cgroups::new(&node, 1) else { return };
+    let _patrol = node.up(&cluster);
+    node.hook(&["begin", "1", "--cgroup", "batch/1"]);
+    let script =
+        "for i in $(seq 50); do (sh -c 'sleep 0.02; head -c 1M /dev/zero; exit 9' &); done | wc -c >/dev/null; sleep 1";
+    cgroups.start("batch/1", script, &[]).wait();
+    cgroups.kill("batch/1");
+    node.hook(&["end", "1"]);
+    assert_eq!(pick(&[cluster.ended("1")], "write_bytes exit_code"), json!([[50 << 20, 0]]));
+}
+
+#[test]
 fn slurms_cgroups_are_found_with_no_hook_and_each_step_and_array_task_has_its_record() {
     if !is_root("making cgroups") {
         return;

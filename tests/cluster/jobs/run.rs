@@ -60,6 +60,14 @@ fn bytes_and_memory_are_the_commands_alone() {
 }
 
 #[test]
+fn the_memory_of_processes_that_run_together_adds_up() {
+    let hold = "dd if=/dev/zero bs=40M count=1 status=none | sleep 4";
+    let (report, _) = run(0, &["sh", "-c", &format!("{hold} & {hold}; wait")]);
+    assert!((80.0..100.0).contains(&(number(&report, "peak_memory_bytes") / 1_048_576.0)), "{report}");
+    assert!(number(&report, "max_rss_bytes") < 50e6 && is_bound(&report, "peak_memory_bytes"));
+}
+
+#[test]
 fn an_orphan_counts_and_one_that_outlives_the_command_makes_lower_bounds() {
     let (report, _) = run(
         0,
@@ -89,8 +97,12 @@ fn it_ends_as_its_command_does_and_passes_signals_on() {
         "cannot write no/r.json",
     );
     assert!(!dir.path().join("ran").exists());
-    let masks = ["grep", "^Sig[BI]", "/proc/self/status"];
-    assert_eq!(run(0, &masks).1.as_bytes(), Command::new(masks[0]).args(&masks[1..]).output().unwrap().stdout);
+    // The C library keeps the signals from 32 on for itself.
+    let grep = ["grep", "^Sig[BI]", "/proc/self/status"];
+    let masks =
+        |text: &str| text.lines().map(|line| u64::from_str_radix(&line[8..], 16).unwrap() << 33).collect::<Vec<_>>();
+    let alone = Command::new(grep[0]).args(&grep[1..]).output().unwrap().stdout;
+    assert_eq!(masks(&run(0, &grep).1), masks(&String::from_utf8(alone).unwrap()));
 }
 
 #[test]

@@ -50,6 +50,7 @@ impl Slurm {
             Slurm { dir: tempfile::tempdir().unwrap(), usr, node: node.name.clone(), daemons: vec![holder] };
         let (dir, name) = (slurm.dir.path().display().to_string(), &node.name);
         fs::set_permissions(&dir, fs::Permissions::from_mode(0o755)).unwrap();
+        fs::create_dir(format!("{dir}/spool")).unwrap();
         let write = |name: &str, text: String| fs::write(format!("{dir}/{name}"), text).unwrap();
         let hooks = ["prolog", "epilog"].map(|hook| format!("{}/examples/slurm/{hook}", env!("CARGO_MANIFEST_DIR")));
         exits(0, Command::new("install").args(hooks).arg(&dir));
@@ -76,11 +77,14 @@ impl Slurm {
         let mut munged = slurm.command("sbin/munged", &["--foreground", "--force"]);
         slurm.daemons.push(Process::start(munged.args(files.map(|file| format!("--{}", file.replace("{}", &dir))))));
         until("munge listens", || Path::new(&dir).join("munge.sock").exists().then_some(()));
-        let starter = slurm.usr.join("sbin/slurmstepd-wlm").display().to_string();
+        // Each acts by its own name, which Debian gives it with a link.
+        for name in ["slurmctld", "slurmd", "slurmstepd"] {
+            symlink(slurm.usr.join(format!("sbin/{name}-wlm")), format!("{dir}/{name}")).unwrap();
+        }
         for (program, args) in
-            [("sbin/slurmctld-wlm", &["-D", "-c"][..]), ("sbin/slurmd-wlm", &["-D", "-N", name, "-d", &starter])]
+            [("slurmctld", &["-D", "-c"][..]), ("slurmd", &["-D", "-N", name, "-d", &format!("{dir}/slurmstepd")])]
         {
-            let daemon = Process::start(&mut slurm.command(program, args));
+            let daemon = Process::start(&mut slurm.command(format!("{dir}/{program}"), args));
             slurm.daemons.push(daemon);
         }
         until("the node is idle", || (slurm.ask("bin/sinfo", &["-h", "-o", "%t"]) == "idle").then_some(()));

@@ -87,7 +87,7 @@ impl Page<'_> {
                 ))
             });
         let rest = self.phrases(&["{memory_limit_bytes} a node", "{time_limit_seconds}"]);
-        self.line("Asked for", counts.chain(rest));
+        self.line(if job.text("source") == Some("run") { "Could use" } else { "Asked for" }, counts.chain(rest));
     }
 
     fn used(&mut self) {
