@@ -13,12 +13,14 @@ use cairn_core::jobs::{Heard, report};
 use cairn_proto::text::printable;
 use cairn_runtime::{clock, daemon};
 use cairn_spies::jobs::{Account, Call, Moment, Numbers, RUN, Run, command_line};
+use cairn_spies::plugin::Verdict;
 
 use super::Socket;
 use crate::cli::Global;
 
 const EVERY: Duration = Duration::from_secs(30);
 const PATIENCE: Duration = Duration::from_secs(1);
+const TRIES: u32 = 50;
 
 /// Run a command, and report what it and all its processes have used. It needs no root, scheduler or daemon
 ///
@@ -67,7 +69,22 @@ impl Args {
         let (socket, dir) = (self.socket.clone(), global.dir().ok());
         let tell = move |job_call, facts: &Account| {
             let call = Call { job_call, time: clock::now().wall, facts: facts.clone(), cgroup: None, sluid: None };
-            _ = socket.connect(dir.as_deref()).and_then(|mut patrol| patrol.call(&call, PATIENCE));
+            let Ok(mut patrol) = socket.connect(dir.as_deref()) else { return };
+            // The final record is worth waiting for.
+            for tries_left in (0..if job_call == Moment::Ran { TRIES } else { 1 }).rev() {
+                match patrol.call(&call, PATIENCE) {
+                    Ok(Verdict::Limited { .. }) if tries_left > 0 => std::thread::sleep(PATIENCE / 10),
+                    Ok(Verdict::Limited { why } | Verdict::Refused { why }) if job_call == Moment::Ran => {
+                        _ = writeln!(
+                            std::io::stderr(),
+                            "warning: the patrol has not taken this run: {}",
+                            printable(&why)
+                        );
+                        break;
+                    }
+                    _ => break,
+                }
+            }
         };
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]);

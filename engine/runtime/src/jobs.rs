@@ -14,8 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-/// How far apart the ends of one job's nodes may lie, and how long before a list's range a running job may have begun.
-const SPREAD: Duration = Duration::from_secs(86_400);
+/// How long before a list's range a job may have begun.
 const LONGEST_JOB: Duration = Duration::from_secs(30 * 86_400);
 
 /// What `cairn job` and `cairn zoom --job` ask.
@@ -112,22 +111,32 @@ impl Shelf {
     }
 
     fn list(&self, filter: Filter) -> Result<Json, String> {
-        let (from, to, mut ends) = (filter.from - SPREAD, filter.to, Ends::default());
-        let (earliest, mut listing) = (filter.from - LONGEST_JOB, Listing::new(filter));
+        let (from, to, mut ends) = (filter.from, filter.to, Ends::default());
+        let (earliest, mut listing) = (from - LONGEST_JOB, Listing::new(filter));
         let time = |record: Record<'_>, name| record.get(name).as_str().and_then(|text| text.parse::<Time>().ok());
-        // A record may be much later than its job's end, as after a reboot.
-        self.scan(Stream::Ended, (from, Time::MAX), None, |record| {
-            match time(record, "ended").is_some_and(|ended| from <= ended && to.is_none_or(|to| ended < to + SPREAD)) {
-                true => listing.add(record.host(), &Account::of(record)),
-                false => Ok(()),
-            }
-        })?;
+        // For each id: its first record, and whether any of its nodes ended in the range. The others may end days apart.
+        let (mut ids, id) =
+            (HashMap::new(), |record: Record<'_>| Ends::key(record.get("job").as_str().unwrap_or_default(), ""));
         self.scan(Stream::Ended, (earliest, Time::MAX), Some(&["ended"]), |record| {
-            ends.note(record.get("job").as_str().unwrap_or_default(), record.host(), time(record, "ended"));
+            let (ended, (first, is_wanted)) =
+                (time(record, "ended"), ids.entry(id(record)).or_insert((Time::MAX, false)));
+            *first = record.time().min(*first);
+            *is_wanted |= ended.is_some_and(|ended| (from..to.unwrap_or(Time::MAX)).contains(&ended));
+            ends.note(record.get("job").as_str().unwrap_or_default(), record.host(), ended);
             Ok(())
         })?;
+        let past: HashMap<_, _> = ids.extract_if(|_, (_, is_wanted)| !*is_wanted).collect();
+        let first = ids.values().map(|(first, _)| *first).min().unwrap_or(Time::MAX);
+        self.scan(Stream::Ended, (first, Time::MAX), None, |record| match ids.contains_key(&id(record)) {
+            true => listing.add(record.host(), &Account::of(record)),
+            false => Ok(()),
+        })?;
         self.scan(Stream::Started, (earliest, to.unwrap_or(Time::MAX)), None, |record| {
-            match ends.covers(record.get("job").as_str().unwrap_or_default(), record.host(), time(record, "started")) {
+            // A job that has ended elsewhere before the range is not running, whatever has become of this node.
+            let is_past = past.get(&id(record)).is_some_and(|(first, _)| record.time() <= *first);
+            match is_past
+                || ends.covers(record.get("job").as_str().unwrap_or_default(), record.host(), time(record, "started"))
+            {
                 true => Ok(()),
                 false => listing.add(record.host(), &Account::of(record)),
             }

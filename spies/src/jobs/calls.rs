@@ -1,14 +1,14 @@
-//! What the tracker does with a hook's call, and with what `cairn job run` says of itself.
+//! What the tracker does with a hook's call.
 
 use std::time::Duration;
 
 use cairn_proto::{Mono, Now};
 
 use super::desk::{Call, Moment};
-use super::fields::{self, FACTS, Stream};
+use super::fields::{self, FACTS};
 use super::job::Job;
 use super::tracker::Tracker;
-use super::{Account, trees};
+use super::trees;
 use crate::clock;
 
 /// The most jobs that hooks may have begun on one node.
@@ -18,10 +18,8 @@ const MAX_ID_BYTES: usize = 128;
 const PROMPT: Duration = Duration::from_secs(1);
 /// An epilog that comes this long after a job's record is taken for another job's.
 const SAME_END: Duration = Duration::from_secs(3600);
-/// How the ids of `cairn job run` start, so that they cannot pass for a scheduler's.
-pub const RUN: &str = "run-";
 
-fn id_of(call: &Call) -> Result<String, String> {
+pub fn id_of(call: &Call) -> Result<String, String> {
     let is_id = |id: &&str| (1..=MAX_ID_BYTES).contains(&id.len()) && !id.contains(char::is_control);
     let id = call.facts.text("job").filter(is_id).map(String::from);
     id.ok_or_else(|| format!("a job's id is text of 1 to {MAX_ID_BYTES} bytes, with no control character"))
@@ -44,9 +42,11 @@ impl Tracker {
         let running = self.ledger.running().find(|(_, job)| is_it(job)).map(|(number, _)| number);
         let ended = self.ledger.end_of(&id);
         let number = match (call.job_call, running) {
-            (Moment::Begin, _) if ended.is_some_and(|ended| call.time <= ended) => return Ok(None),
+            (Moment::Begin, _) if ended.is_some_and(|(ended, _)| call.time <= ended) => return Ok(None),
             (_, Some(number)) => number,
-            (Moment::End, None) if ended.is_some_and(|ended| call.time.since(ended) < SAME_END) => return Ok(None),
+            (Moment::End, None) if ended.is_some_and(|(_, noted)| call.time.since(noted) < SAME_END) => {
+                return Ok(None);
+            }
             _ if self.ledger.jobs.len() >= MAX_JOBS => return Err(format!("this node has {MAX_JOBS} jobs already")),
             (Moment::Begin, None) => self.begin(facts.clone(), when, late, false),
             // Slurm runs the epilog on a node that had no step, and so perhaps no prolog. It still counts as a node.
@@ -80,26 +80,5 @@ impl Tracker {
         }
         self.is_changed = true;
         Ok(Some(number))
-    }
-
-    /// Takes a user's word for a run of their own.
-    pub fn self_reported(&mut self, call: &Call, uid: u32, user: Option<String>) -> Result<(), String> {
-        if !id_of(call)?.starts_with(RUN) {
-            return Err(format!("the id of a run starts with `{RUN}`"));
-        }
-        let stream = match call.job_call {
-            Moment::Started => Stream::Started,
-            Moment::Running => Stream::Running,
-            _ => Stream::Ended,
-        };
-        let mut record: Account = call.facts.only(stream.columns());
-        ["user", "account", "attempt", "nodelist"].iter().for_each(|name| _ = record.remove(name));
-        record.set("source", "run").set("uid", uid).set("user", user).set("nodes_expected", 1);
-        match stream {
-            Stream::Ended => self.ledger.unsent.push(record),
-            _ => self.records.push((stream, record)),
-        }
-        self.is_changed |= stream == Stream::Ended;
-        Ok(())
     }
 }

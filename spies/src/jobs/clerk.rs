@@ -1,6 +1,5 @@
 //! The spy's thread in a daemon: waits for calls, cgroups and exits, and hands over the records.
 
-use std::collections::HashMap;
 use std::fs;
 use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
@@ -11,17 +10,16 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::desk::{Mail, Moment, Reply, Seat};
 use super::fields::Stream;
+use super::runs::Runs;
 use super::tracker::Tracker;
 use super::{Account, Desk};
-use crate::plugin::{Stop, Throttle, Verdict};
+use crate::plugin::{Stop, Verdict};
 use crate::{SpyError, clock};
 
 /// How often the ledger is saved while nothing waits for that.
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 /// Exit records gather for this long, so that a storm of them is few wakeups.
 const GATHER: Duration = Duration::from_millis(20);
-/// The calls a second that each user's runs may make.
-const CALLS: u64 = 50;
 
 pub struct Clerk {
     pub tracker: Tracker,
@@ -30,7 +28,7 @@ pub struct Clerk {
     stop: Stop,
     /// The hooks that wait, each for the errands of a job.
     waiting: Vec<(Option<u64>, Reply)>,
-    throttles: HashMap<u32, Throttle>,
+    runs: Runs,
     /// The last capability records.
     info: Option<Vec<Account>>,
     /// How many of the ledger's final records have been handed over.
@@ -50,10 +48,11 @@ pub fn sit(desk: &Desk) -> Result<(Seat, Stop), SpyError> {
 impl Clerk {
     pub fn new(mut tracker: Tracker, (seat, bell): (Seat, Stop), stop: Stop, is_new_boot: bool) -> Clerk {
         tracker.resume(is_new_boot);
-        let (waiting, throttles, info, sent, resting) = Default::default();
-        let mut clerk = Clerk { tracker, seat, bell, stop, waiting, throttles, info, sent, resting };
+        let (waiting, runs, info, sent, resting) = Default::default();
+        let mut clerk = Clerk { tracker, seat, bell, stop, waiting, runs, info, sent, resting };
         clerk.tracker.is_resuming = true;
         clerk.read_notes();
+        clerk.tracker.end_those_of_an_earlier_boot();
         clerk.tracker.scan();
         clerk.tracker.is_resuming = false;
         clerk
@@ -83,23 +82,26 @@ impl Clerk {
         }
     }
 
-    fn take(&mut self, Mail { call, uid, user, reply }: Mail) {
-        let result = if matches!(call.job_call, Moment::Begin | Moment::End) {
-            match [0, rustix::process::geteuid().as_raw()].contains(&uid) {
-                true => self.tracker.hook(&call),
-                false => Err("only root and the patrol's own user may begin or end a job".into()),
+    fn take(&mut self, Mail { call, sender, reply }: Mail) {
+        let result = match call.job_call {
+            Moment::Begin | Moment::End if ![0, rustix::process::geteuid().as_raw()].contains(&sender.uid) => {
+                Err(Verdict::Refused { why: "only root and the patrol's own user may begin or end a job".into() })
             }
-        } else {
-            self.throttles.retain(|_, throttle| !throttle.is_rested());
-            if !self.throttles.entry(uid).or_insert(Throttle::new(CALLS)).admit() {
-                return reply(Verdict::Limited { why: format!("a user's runs may make {CALLS} calls a second") });
-            }
-            self.tracker.self_reported(&call, uid, user).map(|()| None)
+            Moment::Begin | Moment::End => self.tracker.hook(&call).map_err(|why| Verdict::Refused { why }),
+            _ => self.runs.take(&call, sender).map(|(stream, record)| self.pass_on(stream, record)).map(|()| None),
         };
         match result {
             Ok(number) => self.waiting.push((number, reply)),
-            Err(why) => reply(Verdict::Refused { why }),
+            Err(verdict) => reply(verdict),
         }
+    }
+
+    fn pass_on(&mut self, stream: Stream, record: Account) {
+        match stream {
+            Stream::Ended => self.tracker.ledger.unsent.push(record),
+            _ => self.tracker.records.push((stream, record)),
+        }
+        self.tracker.is_changed |= stream == Stream::Ended;
     }
 
     /// Works until there is something to hand over, and gives that.
@@ -112,6 +114,7 @@ impl Clerk {
         loop {
             let (mail, nudged) = self.seat.collect();
             mail.into_iter().for_each(|mail| self.take(mail));
+            self.runs.killed(clock::now().wall).into_iter().for_each(|record| self.pass_on(Stream::Ended, record));
             let due = self.tracker.turn(every);
             let jobs = &self.tracker.ledger.jobs;
             let is_busy = |number: &Option<u64>| {
@@ -164,7 +167,7 @@ impl Clerk {
                 polled.push(PollFd::new(handle, PollFlags::IN));
             }
         }
-        let others = self.stop.as_fd().into_iter().chain(self.bell.as_fd()).chain(awake);
+        let others = self.stop.as_fd().into_iter().chain(self.bell.as_fd()).chain(awake).chain(self.runs.processes());
         polled.extend(others.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)));
         let due = self.resting.into_iter().filter(|&until| now < until).chain(due).min();
         _ = poll(&mut polled, due.and_then(|due| Timespec::try_from(due.since(now)).ok()).as_ref());
@@ -177,15 +180,15 @@ impl Clerk {
         ended.dedup();
         let mut looks = Vec::new();
         for (number, job) in tracker.ledger.running() {
-            let grown = job.path.as_ref().and_then(|_| news.subjects.get(&job.path));
+            let change = job.path.as_ref().and_then(|_| news.subjects.get(&job.path)).copied();
             if ended.contains(&number) {
                 job.parts().for_each(|part| part.watched = None);
-                looks.insert(0, (number, grown == Some(&true)));
+                looks.insert(0, (number, change.unwrap_or_default()));
             } else {
-                looks.extend(grown.map(|&grown| (number, grown)));
+                looks.extend(change.map(|change| (number, change)));
             }
         }
-        looks.into_iter().for_each(|(number, grown)| tracker.look(number, grown));
+        looks.into_iter().for_each(|(number, change)| tracker.look(number, change));
         if news.subjects.keys().any(|path| path.as_ref().is_none_or(|path| tracker.ledger.spent.contains_key(path))) {
             tracker.scan();
         }

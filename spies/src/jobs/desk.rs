@@ -12,7 +12,7 @@ use cairn_proto::Time;
 use serde::{Deserialize, Serialize};
 
 use super::Account;
-use crate::plugin::{Stop, Verdict};
+use crate::plugin::{Sender, Stop, Verdict};
 
 /// The most calls that wait for the spy, in memory and as notes.
 const MAX_WAITING: usize = 4096;
@@ -80,8 +80,7 @@ pub(super) type Reply = Box<dyn FnOnce(Verdict) + Send>;
 /// A call, with who made it.
 pub(super) struct Mail {
     pub call: Call,
-    pub uid: u32,
-    pub user: Option<String>,
+    pub sender: Sender,
     pub reply: Reply,
 }
 
@@ -124,13 +123,13 @@ impl Desk {
     }
 
     /// Passes on a call by a user. `reply` is called once the spy has made it safe, or dropped if that ends first.
-    pub fn post(&self, call: Call, uid: u32, user: Option<String>, reply: impl FnOnce(Verdict) + Send + 'static) {
+    pub fn post(&self, call: Call, sender: Sender, reply: impl FnOnce(Verdict) + Send + 'static) {
         let mut inner = self.lock();
         match inner.bell.clone() {
             None => reply(Verdict::Off),
             Some(_) if inner.mail.len() >= MAX_WAITING => reply(Verdict::Limited { why: "the spy is behind".into() }),
             Some(bell) => {
-                inner.mail.push(Mail { call, uid, user, reply: Box::new(reply) });
+                inner.mail.push(Mail { call, sender, reply: Box::new(reply) });
                 bell.raise();
             }
         }

@@ -180,8 +180,10 @@ impl Stream {
 
     /// Which stream a table with these fields holds, whatever a graph has called it.
     pub fn with(has: impl Fn(&str) -> bool) -> Option<Stream> {
-        let is_of_nodes =
-            ["job", "source", "uid", "started", "nodes_expected"].into_iter().all(&has) && !has("revision");
+        // Any user may give an `app` spy those fields, and its records always have a `pid`.
+        let is_of_nodes = ["job", "source", "uid", "started", "nodes_expected"].into_iter().all(&has)
+            && !has("revision")
+            && !has("pid");
         is_of_nodes.then(|| match ["step", "ended", "cpu_seconds"].map(has) {
             [true, ..] => Stream::Steps,
             [_, true, _] => Stream::Ended,

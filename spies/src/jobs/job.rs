@@ -6,13 +6,13 @@ use std::time::Duration;
 use cairn_proto::{Mono, Now, Time};
 use serde::{Deserialize, Serialize};
 
-use super::fields::FACTS;
+use super::fields::{Column, FACTS};
 use super::lineage::{Lineage, Placed};
 use super::meters::gpus::Gpus;
 use super::meters::traffic::Traffic;
 use super::part::Part;
-use super::trees::Trees;
-use super::watcher::Watcher;
+use super::trees::{self, Trees};
+use super::watcher::{Change, Watcher};
 use super::{Account, plugins};
 use crate::clock;
 
@@ -59,6 +59,9 @@ pub struct Job {
     /// A bit for each hierarchy that has its cgroup.
     #[serde(skip)]
     pub hierarchies: u8,
+    /// How many new processes have been listed since one was last moved in.
+    #[serde(skip)]
+    pub newcomers: usize,
     /// The errands that it needs, and those under way.
     #[serde(skip)]
     pub wants: Vec<Errand>,
@@ -107,9 +110,8 @@ impl Job {
         !self.wants.is_empty() || !self.awaits.is_empty()
     }
 
-    /// Reads its cgroups, and gives the names of the steps that have gone. It has `grown` if a process or a step may
-    /// have been added since the last look. A step that is found `late` was there before the spy.
-    pub fn look(&mut self, eyes: &mut Eyes, grown: bool, late: bool) -> Vec<String> {
+    /// Reads its cgroups, and gives the names of the steps that have gone. A step that is found `late` was there before the spy.
+    pub fn look(&mut self, eyes: &mut Eyes, change: Change, late: bool) -> Vec<String> {
         let Some(path) = self.path.clone().filter(|_| self.ended.is_none()) else { return Vec::new() };
         let Eyes { trees, watcher, lineage, .. } = eyes;
         // Slurm is about to remove them, so the time is read before anything else.
@@ -119,7 +121,7 @@ impl Job {
         for (name, step) in &mut self.steps {
             counted.insert(Some(name.clone()), step.cgroup.count(trees, &step_path(&path, name)));
         }
-        let mut listed = BTreeMap::new();
+        let (mut listed, before) = (BTreeMap::new(), self.whole.members.clone());
         for _ in 0..TRIES {
             let members = watcher.renew(Some(&path), |watch| trees.members(&path, watch));
             self.has_had_cgroup |= members.is_some();
@@ -138,12 +140,17 @@ impl Job {
                 break;
             }
         }
+        // One that was moved in and has ended already has left no sign of whose it was. Slurm's are known by their parent.
+        self.newcomers += self.whole.members.iter().filter(|pid| before.binary_search(pid).is_err()).count();
+        if change.joined && std::mem::take(&mut self.newcomers) == 0 && !trees::is_slurms(&path) {
+            self.whole.hears_all = false;
+        }
         let steps = self.steps.iter_mut().map(|(name, step)| (Some(name.clone()), step_path(&path, name), step));
         for (name, path, part) in [(None, path.clone(), &mut self.whole)].into_iter().chain(steps) {
             part.cgroup.settled = match part.cgroup.count(trees, &path) {
                 true => part.members.is_empty(),
                 false if counted.get(&name) == Some(&true) && clock::mono().since(began) < AT_ONCE => true,
-                false => part.cgroup.settled && !grown,
+                false => part.cgroup.settled && !change.grown,
             };
             part.cgroup.weigh(trees, &path);
         }
@@ -176,7 +183,9 @@ impl Job {
 
     /// Takes what a process of `step` says of the job and of that step.
     pub fn learn(&mut self, step: Option<&str>, [of_job, of_step]: [Account; 2]) {
-        self.whole.facts.fill(&of_job.only(FACTS));
+        // A prolog that names no GPU means none, whatever the job claims.
+        let is_open = |(spec, _): &&Column| !self.is_hooked || spec.name != "gpu_list";
+        self.whole.facts.fill(&of_job.only(FACTS.iter().filter(is_open)));
         let (command, is_script) = (of_step.get("command").cloned(), step == Some("batch"));
         if !self.has_step_command {
             self.whole.facts.set("command", command);
@@ -218,7 +227,12 @@ impl Job {
             record.fill(&self.by_owner.figures(false));
             record.bound(&super::process::OF_EXITS);
         }
-        let elapsed = self.ended.map_or(now, |(_, ended)| ended).since(self.whole.began).as_secs_f64();
+        let elapsed = match (self.ended, record.time("started")) {
+            // It began before the monotonic clock did.
+            (Some((ended, _)), Some(started)) if self.whole.began == Mono(0) => ended.since(started),
+            _ => self.ended.map_or(now, |(_, ended)| ended).since(self.whole.began),
+        };
+        let elapsed = elapsed.as_secs_f64();
         self.gpus.report(elapsed, self.ended.is_none(), &mut record);
         if let Some((ended, _)) = self.ended {
             // On a node that did not run the script, a step that failed does not make the job fail.

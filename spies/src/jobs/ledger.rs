@@ -29,7 +29,8 @@ pub struct Ledger {
     last_number: u64,
     /// The cgroups that are still there after their job's end.
     pub spent: BTreeMap<String, Cgroup>,
-    past: VecDeque<(String, Time)>,
+    /// Each with its end, and when that was noted.
+    past: VecDeque<(String, Time, Time)>,
     /// Final records that the node may not have taken yet.
     pub unsent: Vec<Account>,
     pub energy: Energy,
@@ -80,11 +81,11 @@ impl Ledger {
 
     pub fn remember(&mut self, id: &str, ended: Time) {
         self.past.truncate(MAX_PAST - 1);
-        self.past.push_front((id.into(), ended));
+        self.past.push_front((id.into(), ended, clock::now().wall));
     }
 
-    /// When the last job with this id ended, if that was lately.
-    pub fn end_of(&self, id: &str) -> Option<Time> {
-        self.past.iter().find(|(known, _)| known == id).map(|(_, ended)| *ended)
+    /// When the last job with this id ended and when that was noted, if it was lately.
+    pub fn end_of(&self, id: &str) -> Option<(Time, Time)> {
+        self.past.iter().find(|(known, ..)| known == id).map(|&(_, ended, noted)| (ended, noted))
     }
 }

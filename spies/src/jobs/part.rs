@@ -85,7 +85,10 @@ impl Part {
         let mut cgroup = self.cgroup.clone();
         cgroup.settled |= is_running;
         let mut figures = cgroup.figures();
-        let is_whole = self.hears_all && self.members.is_empty();
+        // Time that the exit records are far from explaining is that of processes which were missed.
+        let explained = self.ended.number("cpu_seconds").unwrap_or(0.0);
+        let is_explained = figures.number("cpu_seconds").is_none_or(|all| all < 4.0 * explained + 0.05);
+        let is_whole = self.hears_all && self.members.is_empty() && is_explained;
         let mut by_processes = self.ended.clone();
         for name in OF_CPU.iter().chain(&OF_EXITS).filter(|_| !is_whole) {
             by_processes.raise(name, self.seen.get(name).cloned());

@@ -15,6 +15,7 @@ use super::meters::{gpus, traffic};
 use super::part::Part;
 use super::process::Process;
 use super::taskstats::Listener;
+use super::watcher::Change;
 use super::{Account, Config, trees};
 use crate::{clock, energy};
 
@@ -24,7 +25,8 @@ const EARLY: [Duration; 4] =
 /// How long a job with no hooks may be without its cgroup, and without a process, before it has ended.
 const GONE: Duration = Duration::from_secs(1);
 const EMPTY: Duration = Duration::from_secs(60);
-/// The same for one whose epilog never comes.
+/// The same for one whose epilog never comes. An allocation may have no step on a node for hours.
+const GONE_UNTOLD: Duration = Duration::from_secs(86_400);
 const FORSAKEN: Duration = Duration::from_secs(30 * 86_400);
 /// How long a record waits for the meters.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -61,20 +63,33 @@ impl Tracker {
                 job.parts().for_each(|part| (part.hears_all, part.cgroup.settled) = (false, false));
             }
             if is_new_boot {
-                job.ended.get_or_insert(saved);
-                job.whole
-                    .facts
-                    .bound(&["elapsed_seconds", "energy_joules"])
-                    .bound(&traffic::FIELDS)
-                    .bound(&gpus::FIELDS);
-                self.end_steps(number, None, Now { wall: saved.0, mono: saved.1 }, true);
-                self.finish(number);
+                self.abandon(number, saved);
             } else if job.ended.is_some() {
                 self.meter(number);
             }
         }
         if !self.ledger.jobs.is_empty() {
             self.listen();
+        }
+    }
+
+    /// Ends a job that a reboot has ended, as of when it was last seen.
+    fn abandon(&mut self, number: u64, seen: (Time, Mono)) {
+        let Some(job) = self.ledger.jobs.get_mut(&number) else { return };
+        let (id, (ended, _)) = (job.id().to_owned(), *job.ended.get_or_insert(seen));
+        job.whole.facts.bound(&["elapsed_seconds", "energy_joules"]).bound(&traffic::FIELDS).bound(&gpus::FIELDS);
+        job.wants.clear();
+        self.ledger.remember(&id, ended);
+        self.end_steps(number, None, Now { wall: seen.0, mono: seen.1 }, true);
+        self.finish(number);
+    }
+
+    /// Notes may tell of jobs that began before the host started.
+    pub fn end_those_of_an_earlier_boot(&mut self) {
+        let old = self.ledger.running().filter(|(_, job)| job.whole.began == Mono(0));
+        for (number, started) in old.map(|(number, job)| (number, job.whole.facts.time("started"))).collect::<Vec<_>>()
+        {
+            self.abandon(number, (started.unwrap_or_default(), Mono(0)));
         }
     }
 
@@ -135,7 +150,7 @@ impl Tracker {
             let now = job.path.as_ref().and_then(|path| found.get(path)).copied().unwrap_or(0);
             (std::mem::replace(&mut job.hierarchies, now) != now || late).then_some(number)
         });
-        changed.collect::<Vec<_>>().into_iter().for_each(|number| self.look(number, false));
+        changed.collect::<Vec<_>>().into_iter().for_each(|number| self.look(number, Change::default()));
     }
 
     /// Gives a cgroup to the job that a hook has told of, or makes it a job of its own.
@@ -232,9 +247,9 @@ impl Tracker {
     }
 
     /// Reads a job's cgroups, and ends the steps that have gone.
-    pub fn look(&mut self, number: u64, grown: bool) {
+    pub fn look(&mut self, number: u64, change: Change) {
         let (Some(job), late) = (self.ledger.jobs.get_mut(&number), self.is_resuming) else { return };
-        let gone = job.look(&mut self.eyes, grown, late);
+        let gone = job.look(&mut self.eyes, change, late);
         if late && job.hierarchies == 0 && !job.is_hooked {
             job.empty_since = Some(self.ledger.saved);
             job.whole.facts.bound(&["elapsed_seconds"]);
@@ -261,7 +276,7 @@ impl Tracker {
 
     /// Reads all that a job has used so far.
     pub fn sample(&mut self, number: u64) {
-        self.look(number, false);
+        self.look(number, Change::default());
         self.hear();
         let Some(Job { whole, steps, .. }) = self.ledger.jobs.get_mut(&number) else { return };
         let mut all = Account::default();
@@ -314,7 +329,7 @@ impl Tracker {
         let record = |path: String| {
             let ((name, uid), mut job) = (trees::job_at(&path), Job { path: Some(path.clone()), ..Job::default() });
             job.whole.facts.set("job", name).set("source", "cgroup").set("uid", uid);
-            job.look(&mut self.eyes, false, true);
+            job.look(&mut self.eyes, Change::default(), true);
             job.whole.sample(&self.proc, None);
             let first = |(name, step): (&String, &Part)| Some((name.clone(), *step.members.first()?));
             for (step, pid) in job.steps.iter().filter_map(first).filter(|it| it.0 != "extern").collect::<Vec<_>>() {
@@ -336,6 +351,7 @@ impl Tracker {
     fn end_due(job: &Job) -> Option<Mono> {
         let since = job.empty_since.map(|(_, since)| since).or((!job.has_had_cgroup).then_some(job.whole.began));
         let patience = match (job.is_hooked, job.hierarchies) {
+            (true, 0) if job.has_had_cgroup => GONE_UNTOLD,
             (true, _) => FORSAKEN,
             (false, 0) => GONE,
             (false, _) => EMPTY,
@@ -352,6 +368,9 @@ impl Tracker {
         for number in self.ledger.jobs.keys().copied().collect::<Vec<_>>() {
             let Some(job) = self.ledger.jobs.get_mut(&number) else { continue };
             if is_due(Tracker::end_due(job)) {
+                if job.is_hooked {
+                    job.whole.facts.bound(&["elapsed_seconds"]);
+                }
                 let when = job.empty_since.unwrap_or((now.wall, now.mono));
                 self.end(number, when, now.mono.since(when.1) > 5 * GONE);
             } else if is_due(Tracker::sample_due(job, every)) {

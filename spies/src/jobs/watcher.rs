@@ -12,6 +12,11 @@ use rustix::io::Errno;
 /// The watches on a job's cgroups go by its path, and those on the directories above jobs by none.
 type Subject = Option<String>;
 
+/// The files by which a process is moved in, and the one that says whether there is any.
+const FILES: [(&str, WatchFlags); 3] =
+    [("cgroup.procs", WRITTEN), ("tasks", WRITTEN), ("cgroup.events", WatchFlags::MODIFY)];
+const WRITTEN: WatchFlags = WatchFlags::MODIFY.union(WatchFlags::CLOSE_WRITE);
+
 pub struct Watcher {
     inotify: OwnedFd,
     watches: BTreeMap<Subject, BTreeSet<i32>>,
@@ -23,9 +28,16 @@ pub struct Watcher {
 /// What has changed.
 #[derive(Default)]
 pub struct News {
-    /// For each subject, whether something was added.
-    pub subjects: BTreeMap<Subject, bool>,
+    pub subjects: BTreeMap<Subject, Change>,
     pub has_notes: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Change {
+    /// Whether a cgroup was made.
+    pub grown: bool,
+    /// Whether a process was moved in.
+    pub joined: bool,
 }
 
 impl Watcher {
@@ -45,8 +57,8 @@ impl Watcher {
         let result = walk(&mut |dir| {
             add(dir, WatchFlags::CREATE | WatchFlags::DELETE);
             // Not the whole directory, since `memory.events` may change a hundred times a second.
-            for file in ["cgroup.procs", "tasks", "cgroup.events"].into_iter().filter(|_| subject.is_some()) {
-                add(&dir.join(file), WatchFlags::MODIFY);
+            for (file, flags) in FILES.into_iter().filter(|_| subject.is_some()) {
+                add(&dir.join(file), flags);
             }
         });
         let subject = subject.map(String::from);
@@ -66,7 +78,9 @@ impl Watcher {
             let has_grown = is_lost || event.events().contains(ReadFlags::CREATE);
             news.has_notes |= is_lost || Some(event.wd()) == self.notes;
             for (subject, _) in self.watches.iter().filter(|(_, watches)| is_lost || watches.contains(&event.wd())) {
-                *news.subjects.entry(subject.clone()).or_default() |= has_grown;
+                let change = news.subjects.entry(subject.clone()).or_default();
+                change.grown |= has_grown;
+                change.joined |= is_lost || event.events().contains(ReadFlags::CLOSE_WRITE);
             }
         }
         news

@@ -61,6 +61,24 @@ fn short_orphans_count_too() {
 }
 
 #[test]
+fn processes_that_join_and_end_unseen_make_lower_bounds() {
+    if !is_root("making cgroups") {
+        return;
+    }
+    let (cluster, _ranger, node) = site("periodic = false");
+    let Some(cgroups) = Cgroups::new(&node, 1) else { return };
+    let patrol = node.up(&cluster);
+    cgroups.make("batch/1");
+    node.hook(&["begin", "1", "--cgroup", "batch/1"]);
+    cgroups.start("batch/1", "sleep 0.5", &[]).wait();
+    patrol.signal(Signal::STOP);
+    cgroups.start("batch/1", "head -c 1M /dev/zero >/dev/null", &[]).wait();
+    patrol.signal(Signal::CONT);
+    node.hook(&["end", "1"]);
+    assert!(is_bound(&cluster.ended("1"), "write_bytes"));
+}
+
+#[test]
 fn slurms_cgroups_are_found_with_no_hook_and_each_step_and_array_task_has_its_record() {
     if !is_root("making cgroups") {
         return;

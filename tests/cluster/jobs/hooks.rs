@@ -64,6 +64,18 @@ fn a_reboot_ends_the_running_jobs_and_a_damaged_ledger_is_set_aside() {
     fs::write(&ledger, fs::read_to_string(&ledger).unwrap().replace("\"boot\":\"", "\"boot\":\"before-")).unwrap();
     let mut patrol = node.up(&cluster);
     assert!(is_bound(&cluster.ended("3"), "elapsed_seconds"));
+    node.hook(&["end", "3"]);
+    patrol.stop();
+    assert_eq!(cluster.rows("SELECT job FROM jobs").len(), 1);
+
+    // These notes are older than any boot. One job has had no epilog.
+    for (at, (call, job, hours)) in [("begin", "4", 1), ("end", "4", 3), ("begin", "5", 4)].into_iter().enumerate() {
+        let note = json!({"job_call": call, "time": hours * 3_600_000_000_000_u64, "facts": {"job": job, "cpus": 4}});
+        fs::write(node.dir.join(format!("socket.notes/{at}")), note.to_string()).unwrap();
+    }
+    let mut patrol = node.up(&cluster);
+    let [whole, cut] = ["4", "5"].map(|job| cluster.ended(job));
+    assert_eq!((&whole["cpu_held_seconds"], is_bound(&cut, "elapsed_seconds")), (&json!(28_800.0), true));
     patrol.stop();
     fs::write(&ledger, "{").unwrap();
     node.up(&cluster).logs("jobs.json.unread");
@@ -110,4 +122,38 @@ fn plug_ins_run_before_and_after_within_their_time_and_their_fields_are_reduced(
     assert_eq!(pick(&usage, "runs longest hosts all"), json!([[3.0, 7.25, ["cn1", "cn2"], [2.0, 1.0]]]));
     assert_has(usage[0]["plugin_errors"][0].as_str().unwrap(), "odd printed `{\"cut\":`");
     assert_eq!(usage[0]["plugin_errors"][1], "slow timed out after 2s, and was killed");
+}
+
+#[test]
+fn every_run_of_a_burst_is_listed_and_so_is_one_that_is_killed_but_no_applications_record() {
+    let (cluster, _ranger) = Cluster::start(&[]);
+    let stored = "[spies.app]\n[stones.sent]\nkind = 'bridge'\nfrom = 'app'\nto = 'ranger'\n[stones.kept]\nkind = 'store'\nfrom = 'sent'\n";
+    cluster.deploy(&graph("").replace("[zooms.closer]", &format!("{stored}[zooms.closer]")));
+    let node = Node::new(&cluster, "cn1");
+    let _patrol = node.up(&cluster);
+    let ended = format!("ended={}", cairn::record::Time((crate::harness::now() * 1e9) as i64));
+    cluster.ok(&[
+        "emit",
+        "--socket",
+        "cn1/socket",
+        "app",
+        "job=x",
+        "source=hook",
+        "started=a",
+        &ended,
+        "nodes_expected=1",
+    ]);
+    let shell = |script| {
+        let mut command = cluster.command("sh", &["-c", script, CAIRN]);
+        command.env("CAIRN_SOCKET", node.socket());
+        command
+    };
+    exits(0, &mut shell(r#"seq 100 | xargs -P4 -n1 "$0" job run --report /dev/null true"#));
+    let killed =
+        crate::harness::Process::start(&mut shell(r#"exec "$0" job run sh -c 'exec tail --pid=$PPID -f /dev/null'"#));
+    let count = |flags: &[&str]| cluster.json(&[&["job", "list"], flags].concat())["jobs"].as_array().unwrap().len();
+    until("it is running", || (cluster.rows("SELECT 1 FROM jobs").len() == 100 && count(&[]) == 101).then_some(()));
+    killed.signal(Signal::KILL);
+    until("it has ended", || (count(&["--to", "now"]) == 101).then_some(()));
+    assert_eq!((count(&[]), cluster.rows("SELECT 1 FROM app").len()), (101, 1));
 }

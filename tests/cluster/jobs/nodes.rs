@@ -165,3 +165,23 @@ fn a_condition_on_one_node_zooms_its_whole_job_and_the_records_bear_the_job() {
     until("the tag is null", || tagged().as_array().unwrap().contains(&json!(["cn3", null])).then_some(()));
     assert_has(&cluster.failure(&["zoom", "start", "closer", "--job", "b"]), "no host runs a job `b`");
 }
+
+#[test]
+fn a_job_whose_nodes_end_days_apart_is_billed_whole_in_one_range() {
+    let (cluster, mut ranger) = Cluster::start(&[]);
+    ranger.stop();
+    let day =
+        |days_ago: f64| cairn::record::Time(((crate::harness::now() - days_ago * 86_400.0) * 1e9) as i64).to_string();
+    let node = |(host, ended): (&str, String)| {
+        let record = json!({"time": ended, "host": host, "job": "7", "source": "hook", "uid": 5, "nodes_expected": 2,
+            "started": day(9.0), "ended": ended, "cpu_seconds": 10.5});
+        format!("{record}\n")
+    };
+    cluster.write("simulated.jsonl", &[("cn1", day(6.0)), ("cn2", day(2.0))].map(node).concat());
+    let graph = "[spies.jobs]\nkind = 'file'\npath = 'simulated.jsonl'\n[stones.kept]\nkind = 'store'\nfrom = 'jobs'";
+    cluster.ok(&["run", cluster.write("run.toml", graph), "--dir", "alone"]);
+    let bill = |from, to| {
+        cluster.json(&["job", "list", "--dir", "alone", "--ranger=", "--from", from, "--to", to])["total"].take()
+    };
+    assert_eq!(pick(&[bill("8d", "3d"), bill("3d", "now")], "jobs cpu_seconds"), json!([[0, null], [1, 21.0]]));
+}

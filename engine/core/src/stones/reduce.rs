@@ -149,7 +149,7 @@ impl StoneKind for Reduce {
                | `nodes` | How many nodes have given their record. |\n\
                | `complete` | Whether that is all. Null if nothing says how many there are. |\n\
                | `revision` | 0 at first. After late records, 1, 2 and so on mark a row that replaces the one before. |\n\n\
-               It holds up to 4,096 jobs, and beyond that forgets the oldest. A record that comes after its job has been \
+               It holds up to 4,096 jobs, and beyond that forgets the oldest, complete ones first. A record that comes after its job has been \
                forgotten makes a row of its own.",
         keys: &[
             Key::optional(
@@ -232,12 +232,14 @@ impl Reduce {
     fn settle(&mut self, all: bool, cx: &mut Context<'_>) {
         let Reduce { name, extras, wait, revise, runs, .. } = self;
         let mut dues = Vec::new();
-        let mut ages: Vec<Time> = runs.values().flatten().map(|run| run.heard).collect();
+        // Those that wait for nothing go first.
+        let age = |run: &Run| (run.has_news || run.totals.is_complete() == Some(false), run.heard);
+        let mut ages: Vec<_> = runs.values().flatten().map(age).collect();
         let oldest =
             ages.len().checked_sub(MAX_RUNS + 1).map(|excess| *ages.select_nth_unstable(excess + MAX_RUNS / 8).1);
         runs.retain(|_, runs| {
             runs.retain_mut(|run| {
-                let goes = all || Some(run.heard) <= oldest;
+                let goes = all || Some(age(run)) <= oldest;
                 if run.has_news && (goes || run.due <= cx.now.mono) {
                     run.emit(name, extras, cx);
                     run.due = cx.now.mono + run.patience(*wait, *revise);

@@ -105,6 +105,19 @@ fn more_jobs_than_it_holds_are_all_given() {
 }
 
 #[test]
+fn a_flood_of_complete_jobs_does_not_push_out_one_that_waits() {
+    let mut rig = reduce("wait = '1h'");
+    rig.push_on(0, node("a", json!({"nodes_expected": 2})));
+    for job in 100..5100 {
+        rig.sleep(0.001);
+        rig.push_on(0, node("a", json!({"job": job.to_string(), "nodes_expected": 1})));
+    }
+    rig.batches.clear();
+    rig.push_on(0, node("b", json!({"nodes_expected": 2})));
+    assert_eq!(rig.take("job cpu_seconds"), json!([["7", 20.0]]));
+}
+
+#[test]
 fn wrong_keys_are_refused() {
     refused("kind = 'reduce', from = 'cpu'", "has not the final records");
     refused("kind = 'reduce', from = 'a', set = { cpus = 'sum(x)' }", "already has a field `cpus`");

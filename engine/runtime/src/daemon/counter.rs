@@ -56,7 +56,7 @@ impl Counter {
         let verdict = match errand {
             Errand::Call(call) => {
                 let (reply, verdict) = oneshot::channel();
-                self.desk.post(call, sender.uid, sender.user.clone(), |verdict| _ = reply.send(verdict));
+                self.desk.post(call, sender.clone(), |verdict| _ = reply.send(verdict));
                 verdict.await.unwrap_or(Verdict::Off)
             }
             Errand::Question { job_question } => {
