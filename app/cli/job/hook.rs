@@ -1,8 +1,10 @@
 //! `cairn job begin` and `end`. A prolog that fails or hangs drains its node, so these do neither.
 
+use std::fmt::Display;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::str::FromStr;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -11,7 +13,7 @@ use cairn_proto::text::printable;
 use cairn_proto::units::{Size, Span};
 use cairn_runtime::client::Emitter;
 use cairn_runtime::clock;
-use cairn_spies::jobs::{Call, Moment, slurm};
+use cairn_spies::jobs::{Call, Moment, Reading, slurm};
 use cairn_spies::plugin::Verdict;
 
 use super::Socket;
@@ -34,7 +36,7 @@ pub struct Args {
     cgroup: Option<String>,
     /// Its owner's id
     #[arg(long)]
-    uid: Option<u32>,
+    uid: Option<String>,
     /// Its owner's name
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
@@ -55,19 +57,19 @@ pub struct Args {
     nodes: Option<String>,
     /// How many CPUs it has on this node
     #[arg(long, value_name = "N")]
-    cpus: Option<u32>,
+    cpus: Option<String>,
     /// The memory that it has on this node
     #[arg(long, value_name = "SIZE")]
-    memory: Option<Size>,
+    memory: Option<String>,
     /// Its GPUs on this node, by number or UUID, such as 0,1
     #[arg(long, value_name = "LIST")]
     gpus: Option<String>,
     /// The time that it has asked for
     #[arg(long, value_name = "TIME")]
-    time_limit: Option<Span>,
+    time_limit: Option<String>,
     /// Its exit code
-    #[arg(long, value_name = "N")]
-    exit_code: Option<u32>,
+    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    exit_code: Option<String>,
     #[command(flatten)]
     socket: Socket,
 }
@@ -77,6 +79,20 @@ pub fn is_hook(args: impl Iterator<Item = std::ffi::OsString>) -> bool {
     let mut rest = args.skip_while(|word| word != "job").skip(1);
     rest.find(|word| ["begin", "end", "run", "report", "list"].iter().any(|it| word == it))
         .is_some_and(|word| word == "begin" || word == "end")
+}
+
+/// One wrong value must not cost the whole call.
+fn value<T: FromStr<Err: Display>>(flag: &str, text: &Option<String>) -> Option<T> {
+    let text = text.as_deref().map(str::trim).filter(|text| !text.is_empty())?;
+    text.parse().map_err(|error| warn(&format!("--{flag} {text} is left out: {error}"))).ok()
+}
+
+fn uid_of(name: &str) -> Option<u32> {
+    let uid = uzers::get_user_by_name(name).map(|user| user.uid());
+    if uid.is_none() {
+        warn(&format!("this host has no user `{name}`, so the job has no owner who may see it; give --uid"));
+    }
+    uid
 }
 
 impl Args {
@@ -91,7 +107,7 @@ impl Args {
         let short = |text: &Option<String>| text.as_ref().map(|text| text[..text.floor_char_boundary(4096)].to_owned());
         facts
             .set("job", given)
-            .set("uid", self.uid)
+            .set("uid", value::<u32>("uid", &self.uid).or_else(|| uid_of(self.user.as_ref()?)))
             .set("user", short(&self.user))
             .set("account", short(&self.account));
         facts
@@ -99,12 +115,12 @@ impl Args {
             .set("name", short(&self.name))
             .set("command", short(&self.command));
         facts
-            .set("cpus", self.cpus)
-            .set("memory_limit_bytes", self.memory.map(|size| size.0))
+            .set("cpus", value::<u32>("cpus", &self.cpus))
+            .set("memory_limit_bytes", value::<Size>("memory", &self.memory).map(|size| size.0))
             .set("gpu_list", short(&self.gpus));
         facts
-            .set("time_limit_seconds", self.time_limit.map(|span| span.0.as_secs_f64()))
-            .set("exit_code", self.exit_code);
+            .set("time_limit_seconds", value::<Span>("time-limit", &self.time_limit).map(|span| span.0.as_secs_f64()))
+            .set("exit_code", value::<u32>("exit-code", &self.exit_code));
         match self.nodes.as_deref().map(|text| (text, text.parse::<u64>())) {
             None => {}
             Some((_, Ok(count))) => _ = facts.set("nodes_expected", count),
@@ -119,7 +135,7 @@ impl Args {
         }
         facts.get("job").ok_or("give the job's id, since SLURM_JOB_ID is not set")?;
         let sluid = variable("SLURM_JOB_SLUID").filter(|_| is_slurms);
-        Ok(Call { job_call: moment, time: clock::now().wall, facts, cgroup: self.cgroup.clone(), sluid })
+        Ok(Call { job_call: moment, time: clock::now().wall, facts, cgroup: self.cgroup.clone(), reading: None, sluid })
     }
 
     pub fn run(self, moment: Moment, global: &Global) -> ExitCode {
@@ -155,6 +171,7 @@ fn deliver(call: &Call, socket: &Socket, dir: Option<&Path>) -> Result<(), Strin
         Ok(Verdict::Off) => "the patrol runs no `jobs` spy".into(),
         Err(error) => error.to_string(),
     };
+    let call = Call { reading: call.cgroup.as_deref().and_then(Reading::take), ..call.clone() };
     for socket in sockets {
         if call.leave(&socket).map_err(|error| format!("{why}, and no note can be left for it: {error}"))? {
             return Ok(());

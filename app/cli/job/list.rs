@@ -77,6 +77,7 @@ impl List {
             let state = match job.count("exit_code") {
                 _ if ended.is_none() => "running".into(),
                 _ if job.get("complete").is_some_and(|complete| *complete == false) => "incomplete".into(),
+                _ if job.text("within").is_some() => format!("billed in {}", text(job, "within")),
                 code => code.map_or("ended".into(), |code| format!("exit {code}")),
             };
             let ended = ended.map_or("-".into(), |time| time.floor(Duration::from_secs(1)).to_string());

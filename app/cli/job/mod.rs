@@ -71,7 +71,9 @@ impl Socket {
             |error: &anyhow::Error| error.is::<Answered>() && !error.to_string().starts_with("history has no job");
         match (self.connect(global.dir().ok().as_deref()), failure) {
             (_, Some(failure)) if is_final(&failure) => Err(failure),
-            (Ok(mut patrol), _) => Ok(patrol.ask(question)?),
+            (Ok(mut patrol), failure) => patrol
+                .ask(question)
+                .map_err(|error| failure.filter(anyhow::Error::is::<Answered>).unwrap_or(error.into())),
             (Err(_), Some(failure)) if failure.is::<Answered>() => Err(failure),
             (Err(error), Some(failure)) => Err(anyhow::anyhow!("{failure}\n  and {error}")),
             (Err(error), None) => Err(error.into()),

@@ -20,6 +20,8 @@ use crate::cli::Global;
 
 const EVERY: Duration = Duration::from_secs(30);
 const PATIENCE: Duration = Duration::from_secs(1);
+/// The variable that tells a run of the one around it.
+const OUTER: &str = "CAIRN_JOB";
 const TRIES: u32 = 50;
 
 /// Run a command, and report what it and all its processes have used. It needs no root, scheduler or daemon
@@ -52,7 +54,10 @@ impl Args {
         let (mut facts, now) = (Account::default(), clock::now().wall);
         facts.set("job", format!("{RUN}{}-{}-{}", daemon::host_name(), now.0 / 1_000_000_000, std::process::id()));
         facts.set("source", "run").set("uid", rustix::process::geteuid().as_raw()).set("nodes_expected", 1);
-        facts.set("user", variable("USER")).set("name", self.name.as_deref()).set("within", variable("SLURM_JOB_ID"));
+        facts
+            .set("user", uzers::get_effective_username().map(|name| name.to_string_lossy().into_owned()))
+            .set("name", self.name.as_deref())
+            .set("within", variable(OUTER).or_else(|| variable("SLURM_JOB_ID")));
         facts.set("command", command_line(self.command.iter().map(|word| word.as_encoded_bytes())));
         facts.set("cpus", rustix::thread::sched_getaffinity(None).ok().map(|cpus| cpus.count()));
         facts.set(
@@ -68,7 +73,14 @@ impl Args {
         let file = self.report.as_ref().map(create).transpose()?;
         let (socket, dir) = (self.socket.clone(), global.dir().ok());
         let tell = move |job_call, facts: &Account| {
-            let call = Call { job_call, time: clock::now().wall, facts: facts.clone(), cgroup: None, sluid: None };
+            let call = Call {
+                job_call,
+                time: clock::now().wall,
+                facts: facts.clone(),
+                cgroup: None,
+                reading: None,
+                sluid: None,
+            };
             let Ok(mut patrol) = socket.connect(dir.as_deref()) else { return };
             // The final record is worth waiting for.
             for tries_left in (0..if job_call == Moment::Ran { TRIES } else { 1 }).rev() {
@@ -87,9 +99,10 @@ impl Args {
             }
         };
         let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]);
+        let facts = self.facts();
+        command.args(&self.command[1..]).envs(facts.text("job").map(|id| (OUTER, id)));
         let numbers = if self.gpus.is_some() { Numbers::Index } else { Numbers::Minor };
-        let run = Run { command, facts: self.facts(), every: (!self.no_sampling).then_some(EVERY), numbers };
+        let run = Run { command, facts, every: (!self.no_sampling).then_some(EVERY), numbers };
         let (record, status) = match run.run(tell.clone()) {
             Ok(ended) => ended,
             Err(error) => {

@@ -8,7 +8,7 @@ use super::desk::{Call, Moment};
 use super::fields::{self, FACTS};
 use super::job::Job;
 use super::tracker::Tracker;
-use super::trees;
+use super::{Account, RUN, trees};
 use crate::clock;
 
 /// The most jobs that hooks may have begun on one node.
@@ -26,8 +26,20 @@ pub fn id_of(call: &Call) -> Result<String, String> {
 }
 
 impl Tracker {
+    /// The job that a run's process is in, or else the one that it names, if that is a run or is on this node.
+    pub fn job_around(&mut self, pid: Option<u32>, facts: &Account) -> Option<String> {
+        let jobs = || self.ledger.jobs.values();
+        let paths: Vec<_> = jobs().filter_map(|job| job.path.as_deref()).collect();
+        let path = pid.filter(|_| self.eyes.is_local).and_then(|pid| self.eyes.lineage.cgroup_of(pid, &paths));
+        let named = facts
+            .text("within")
+            .filter(|id| id.starts_with(RUN) && id.len() <= MAX_ID_BYTES || jobs().any(|job| job.id() == *id));
+        jobs().find(|job| path.is_some() && job.path == path).map(Job::id).or(named).map(String::from)
+    }
+
     /// Takes a prolog's or an epilog's call. Gives the number of the job whose errands the hook should wait for.
-    pub fn hook(&mut self, call: &Call) -> Result<Option<u64>, String> {
+    /// A note comes with the `later` ones.
+    pub fn hook(&mut self, call: &Call, later: &[Call]) -> Result<Option<u64>, String> {
         let (id, now) = (id_of(call)?, clock::now());
         let path = call.cgroup.as_deref().map(trees::inner_path).transpose()?;
         let ago = now.wall.since(call.time);
@@ -58,7 +70,7 @@ impl Tracker {
             job.whole.facts.bound(&["elapsed_seconds"]);
             let end = job.empty_since.unwrap_or((when.wall, when.mono));
             self.end(number, (end.0.min(call.time - Duration::from_nanos(1)), end.1), true);
-            return self.hook(call);
+            return self.hook(call, later);
         }
         // Its cgroup may have been found first, when the prolog's word came as a note.
         if call.job_call == Moment::Begin && !job.is_hooked && when.mono < job.whole.began {
@@ -74,8 +86,28 @@ impl Tracker {
                 self.attach(number, &path);
             }
         }
+        if let Some(Job { path: Some(path), whole, .. }) =
+            self.ledger.jobs.get_mut(&number).filter(|_| call.job_call == Moment::End)
+        {
+            // The cgroup may have gone since, or have passed to the next job.
+            let names_it = |call: &&Call| {
+                call.cgroup.as_deref().and_then(|given| trees::inner_path(given).ok()).as_ref() == Some(path)
+            };
+            call.reading
+                .or_else(|| later.iter().find(names_it)?.reading)
+                .into_iter()
+                .for_each(|it| whole.cgroup.close(it));
+        }
         self.scan();
         if call.job_call == Moment::End {
+            let unfound = self
+                .ledger
+                .jobs
+                .get(&number)
+                .filter(|job| !job.has_had_cgroup && !late)
+                .and_then(|job| job.path.as_ref());
+            self.complaints
+                .extend(unfound.map(|path| format!("job {id} has ended, and its cgroup {path} was never there")));
             self.end(number, (when.wall, when.mono), late);
         }
         self.is_changed = true;

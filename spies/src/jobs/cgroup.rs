@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Account;
 use super::process::{OF_CPU, entry};
-use super::trees::{Trees, subtree};
+use super::trees::{Trees, inner_path, subtree};
 use crate::procfs;
 
 /// Version 1 says "no limit" with a number near the top of 63 bits.
@@ -19,10 +19,26 @@ const NO_LIMIT: u64 = 1 << 62;
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Cpu(i64, Option<i64>);
 
+/// The inode of the directory that counts a cgroup's CPU time, and its count.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Reading(u64, Cpu);
+
+impl Reading {
+    fn of(trees: &Trees, path: &str) -> Option<Reading> {
+        trees.dirs(path).find_map(|dir| Some(Reading(dir.metadata().ok()?.ino(), read_cpu(&dir)?)))
+    }
+
+    /// Of the cgroup that a hook has been given.
+    pub fn take(given: &str) -> Option<Reading> {
+        Reading::of(&Trees::new(&procfs::Root::default(), None), &inner_path(given).ok()?)
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Cgroup {
-    /// The inode of the directory that counts, and its last reading.
-    last: Option<(u64, Cpu)>,
+    last: Option<Reading>,
+    /// Whether that is from its job's end, and what the directory says now is no longer the job's.
+    is_closed: bool,
     /// What earlier directories had counted, less what an earlier job had used of this one.
     carried: Cpu,
     is_reused: bool,
@@ -59,7 +75,7 @@ fn read_cpu(dir: &Path) -> Option<Cpu> {
 impl Cgroup {
     /// For the next job in the same directory.
     pub fn successor(&self) -> Cgroup {
-        let Cpu(all, system) = self.last.map(|(_, cpu)| cpu).unwrap_or_default();
+        let Cpu(all, system) = self.last.map(|Reading(_, cpu)| cpu).unwrap_or_default();
         Cgroup {
             last: self.last,
             carried: Cpu(-all, system.map(|system| -system)),
@@ -72,24 +88,33 @@ impl Cgroup {
 
     /// Reads its CPU time. False if no directory has that.
     pub fn count(&mut self, trees: &Trees, path: &str) -> bool {
-        let found = trees.dirs(path).find_map(|dir| Some((dir.metadata().ok()?.ino(), read_cpu(&dir)?)));
-        let Some((inode, mut cpu)) = found else { return false };
+        !self.is_closed && Reading::of(trees, path).map(|reading| self.enter(reading)).is_some()
+    }
+
+    /// Takes the last reading, which a hook has made.
+    pub fn close(&mut self, reading: Reading) {
+        self.enter(reading);
+        (self.is_closed, self.settled) = (true, true);
+        self.memory.bound(&["peak_charged_bytes", "oom_kills"]);
+    }
+
+    fn enter(&mut self, Reading(inode, mut cpu): Reading) {
         // Version 1 has the kernel's part in a second file, and may go between the two reads.
-        if let (None, Some((_, Cpu(all, Some(system))))) = (cpu.1, self.last) {
+        if let (None, Some(Reading(_, Cpu(all, Some(system))))) = (cpu.1, self.last) {
             cpu.1 = Some((system as f64 / all.max(1) as f64 * cpu.0 as f64) as i64);
         }
-        if let Some((_, before)) = self.last.filter(|&(known, before)| known != inode || cpu.0 < before.0) {
+        if let Some(Reading(_, before)) = self.last.filter(|&Reading(known, before)| known != inode || cpu.0 < before.0)
+        {
             let Cpu(all, system) = self.carried;
             self.carried = Cpu(all.saturating_add(before.0), before.1.map(|it| it.saturating_add(system.unwrap_or(0))));
             (self.short, self.is_reused) = (self.short || !self.settled && !self.is_reused, false);
         }
-        self.last = Some((inode, cpu));
-        true
+        self.last = Some(Reading(inode, cpu));
     }
 
     /// Reads its memory and its limits.
     pub fn weigh(&mut self, trees: &Trees, path: &str) {
-        for dir in trees.dirs(path).filter(|dir| dir.is_dir()) {
+        for dir in trees.dirs(path).filter(|dir| !self.is_closed && dir.is_dir()) {
             let either = |names: [&str; 2]| names.into_iter().find_map(|name| number(&dir, name));
             let memory = &mut self.memory;
             let list = fs::read_to_string(dir.join("cpuset.cpus")).unwrap_or_default();
@@ -134,7 +159,7 @@ impl Cgroup {
         if figures.get("oom_kills").is_some() {
             figures.set("oom_kills", self.oom_kills.values().sum::<u64>().saturating_sub(self.earlier_oom_kills));
         }
-        if let Some((_, Cpu(all, system))) = self.last {
+        if let Some(Reading(_, Cpu(all, system))) = self.last {
             let all = all.saturating_add(self.carried.0).max(0);
             let system = system.map(|system| system.saturating_add(self.carried.1.unwrap_or(0)).clamp(0, all));
             let seconds = |nanos: i64| nanos as f64 / 1e9;

@@ -60,8 +60,11 @@ impl Clerk {
 
     fn read_notes(&mut self) {
         let notes = self.seat.notes();
+        let calls: Vec<_> = notes.iter().filter_map(|(_, call)| call.clone().ok()).collect();
+        let mut later = &calls[..];
         for (path, call) in &notes {
-            if let Err(why) = call.clone().and_then(|call| self.tracker.hook(&call)) {
+            later = &later[usize::from(call.is_ok())..];
+            if let Err(why) = call.clone().and_then(|call| self.tracker.hook(&call, later)) {
                 self.tracker.complaints.push(format!("the note {} is left out: {why}", path.display()));
             }
         }
@@ -87,8 +90,12 @@ impl Clerk {
             Moment::Begin | Moment::End if ![0, rustix::process::geteuid().as_raw()].contains(&sender.uid) => {
                 Err(Verdict::Refused { why: "only root and the patrol's own user may begin or end a job".into() })
             }
-            Moment::Begin | Moment::End => self.tracker.hook(&call).map_err(|why| Verdict::Refused { why }),
-            _ => self.runs.take(&call, sender).map(|(stream, record)| self.pass_on(stream, record)).map(|()| None),
+            Moment::Begin | Moment::End => self.tracker.hook(&call, &[]).map_err(|why| Verdict::Refused { why }),
+            _ => self
+                .runs
+                .take(&call, self.tracker.job_around(sender.pid, &call.facts), sender)
+                .map(|(stream, record)| self.pass_on(stream, record))
+                .map(|()| None),
         };
         match result {
             Ok(number) => self.waiting.push((number, reply)),

@@ -11,7 +11,7 @@ use std::time::Duration;
 use cairn_proto::Time;
 use serde::{Deserialize, Serialize};
 
-use super::Account;
+use super::{Account, Reading};
 use crate::plugin::{Sender, Stop, Verdict};
 
 /// The most calls that wait for the spy, in memory and as notes.
@@ -46,6 +46,8 @@ pub struct Call {
     pub facts: Account,
     /// The job's cgroup, under a scheduler other than Slurm.
     pub cgroup: Option<String>,
+    /// In a note: what that had counted at the time.
+    pub reading: Option<Reading>,
     /// What Slurm calls the job's cgroup, if that is not by its id.
     pub sluid: Option<String>,
 }

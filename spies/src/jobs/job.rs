@@ -176,15 +176,17 @@ impl Job {
             Some("extern") => {}
             _ => self.exit_codes[1] = code.or(self.exit_codes[1]),
         }
-        if *is_top && name != Some("extern") {
+        if *is_top && name != Some("extern") && self.whole.facts.get("user").is_none() {
             self.whole.facts.offer("uid", exit.uid);
         }
     }
 
     /// Takes what a process of `step` says of the job and of that step.
     pub fn learn(&mut self, step: Option<&str>, [of_job, of_step]: [Account; 2]) {
-        // A prolog that names no GPU means none, whatever the job claims.
-        let is_open = |(spec, _): &&Column| !self.is_hooked || spec.name != "gpu_list";
+        let has_user = self.whole.facts.get("user").is_some();
+        // A prolog that names no GPU means none, whatever the job claims. Its owner is the prolog's word too.
+        let is_open =
+            |(spec, _): &&Column| !self.is_hooked || spec.name != "gpu_list" && (spec.name != "uid" || !has_user);
         self.whole.facts.fill(&of_job.only(FACTS.iter().filter(is_open)));
         let (command, is_script) = (of_step.get("command").cloned(), step == Some("batch"));
         if !self.has_step_command {

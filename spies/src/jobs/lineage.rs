@@ -65,6 +65,11 @@ impl Lineage {
         }
     }
 
+    pub fn cgroup_of(&mut self, pid: u32, paths: &[&str]) -> Option<String> {
+        // With no job there are no exit records either, to say when its id is free again.
+        self.kin(pid, Some(paths).filter(|paths| !paths.is_empty())?)?.owner.map(|(path, _)| path)
+    }
+
     /// Drops what is known of processes outside these cgroups, since one may have been moved into a job.
     pub fn refresh(&mut self, is_job: impl Fn(&str) -> bool) {
         let is_full = self.known.len() > MAX_WAITING;

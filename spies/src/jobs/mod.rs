@@ -33,7 +33,7 @@ use cairn_proto::{Batch, Field, Schema, SchemaError, Stamp};
 use serde::Deserialize;
 
 pub use self::account::Account;
-pub use self::cgroup::cpu_ranges;
+pub use self::cgroup::{Reading, cpu_ranges};
 use self::clerk::Clerk;
 pub use self::desk::{Call, Desk, Moment};
 use self::errands::Errands;

@@ -19,6 +19,7 @@ pub struct Part {
     pub cgroup: Cgroup,
     /// The sum of the exit records.
     ended: Account,
+    threads: u64,
     /// The most that its processes showed while they ran.
     seen: Account,
     /// Whether every exit record has come.
@@ -73,6 +74,7 @@ impl Part {
 
     /// Adds a thread that has ended. Gives the exit code, if that was a process's end.
     pub fn tally(&mut self, exit: &Exit) -> Option<u64> {
+        self.threads += 1;
         let ended = &mut self.ended;
         process::add_cpu(ended, exit.user_micros as f64 / 1e6, exit.system_micros as f64 / 1e6);
         ended.add("read_bytes", exit.read).add("write_bytes", exit.written).raise("max_rss_bytes", exit.max_rss);
@@ -104,6 +106,12 @@ impl Part {
         }
         if !is_whole {
             figures.bound(&OF_EXITS);
+        }
+        for name in ["read_bytes", "write_bytes"] {
+            // Each thread may lack up to a KiB, which counts from a hundredth of the total on.
+            if 100 * 1024 * self.threads > by_processes.count(name).unwrap_or(0) {
+                figures.bound(&[name]);
+            }
         }
         self.facts.list("lower_bounds").for_each(|name| _ = figures.bound(&[name]));
         figures.fill(&by_processes);

@@ -28,7 +28,8 @@ pub struct Runs {
 }
 
 impl Runs {
-    pub fn take(&mut self, call: &Call, sender: Sender) -> Result<(Stream, Account), Verdict> {
+    /// It may run `within` another job.
+    pub fn take(&mut self, call: &Call, within: Option<String>, sender: Sender) -> Result<(Stream, Account), Verdict> {
         let id = id_of(call).map_err(|why| Verdict::Refused { why })?;
         self.throttles.retain(|_, throttle| !throttle.is_rested());
         if !id.starts_with(RUN) {
@@ -42,8 +43,13 @@ impl Runs {
             _ => Stream::Ended,
         };
         let mut record = call.facts.only(stream.columns());
-        ["user", "account", "attempt", "nodelist"].iter().for_each(|name| _ = record.remove(name));
-        record.set("source", "run").set("uid", sender.uid).set("user", sender.user).set("nodes_expected", 1);
+        ["user", "account", "attempt", "nodelist", "within"].iter().for_each(|name| _ = record.remove(name));
+        record
+            .set("source", "run")
+            .set("within", within)
+            .set("uid", sender.uid)
+            .set("user", sender.user)
+            .set("nodes_expected", 1);
         self.watched.remove(&(sender.uid, id.clone()));
         let pid = sender.pid.filter(|_| stream != Stream::Ended && self.watched.len() < MAX_WATCHED);
         if let Some(process) =

@@ -139,7 +139,8 @@ impl Tracker {
         let found =
             watcher.renew(None, |watch| trees.find(wanted.chain(self.ledger.spent.keys().map(String::as_str)), watch));
         lineage.refresh(|path| self.ledger.jobs.values().any(|job| job.path.as_deref() == Some(path)));
-        for (path, _) in self.ledger.spent.extract_if(.., |path, _| !found.contains_key(path)) {
+        // A note that is still to be read may tell of the next job in a cgroup that has gone since.
+        for (path, _) in self.ledger.spent.extract_if(.., |path, _| !self.is_resuming && !found.contains_key(path)) {
             watcher.renew(Some(&path), |_| {});
         }
         for path in found.keys() {

@@ -31,13 +31,13 @@ fn a_short_job_one_of_a_thousand_processes_and_one_that_is_killed_have_the_kerne
             node.hook(&["end", job]);
             let report = cluster.ended(job);
             assert_exact(&report, cgroups.seconds(&path));
-            assert!(!is_bound(&report, "cpu_seconds") && !is_bound(&report, "write_bytes"), "{report}");
+            assert!(!is_bound(&report, "cpu_seconds") && !is_bound(&report, "processes"), "{report}");
         }
         let reports = ["short", "many", "killed"].map(|job| cluster.ended(job));
         assert_eq!(pick(&reports, "exit_code complete nodes"), json!([[0, true, 1], [3, true, 1], [137, true, 1]]));
         assert_eq!(pick(&reports[1..], "processes exit_codes"), json!([[1001, ["0:0", "3:0"]], [3, ["0:9"]]]));
         // The shell has what its children wrote only in its own file of /proc, and not in its exit record.
-        assert_eq!(reports[1]["write_bytes"], 4096 * 1000);
+        assert_eq!((&reports[1]["write_bytes"], is_bound(&reports[1], "write_bytes")), (&json!(4096 * 1000), true));
         assert_eq!(cluster.rows("SELECT count(*) n FROM jobs"), [json!({"n": 3})]);
         assert!(cluster.rows("SELECT 1 FROM jobs_running").is_empty());
     }
@@ -75,7 +75,7 @@ fn processes_that_join_and_end_unseen_make_lower_bounds() {
     cgroups.start("batch/1", "head -c 1M /dev/zero >/dev/null", &[]).wait();
     patrol.signal(Signal::CONT);
     node.hook(&["end", "1"]);
-    assert!(is_bound(&cluster.ended("1"), "write_bytes"));
+    assert!(is_bound(&cluster.ended("1"), "processes"));
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn a_patrol_that_is_killed_in_mid_job_still_gives_the_total_and_says_what_it_mis
     node.hook(&["end", "9"]);
     let report = cluster.ended("9");
     assert_exact(&report, cgroups.seconds("batch/9"));
-    assert_eq!((is_bound(&report, "cpu_seconds"), is_bound(&report, "write_bytes")), (false, true));
+    assert_eq!((is_bound(&report, "cpu_seconds"), is_bound(&report, "processes")), (false, true));
     assert_eq!(report["account"], "physics");
 
     // The next job in the same cgroup is not charged for this one.
@@ -152,6 +152,40 @@ fn a_patrol_that_is_killed_in_mid_job_still_gives_the_total_and_says_what_it_mis
     work("true");
     node.hook(&["end", "10"]);
     assert_exact(&cluster.ended("10"), cgroups.seconds("batch/9") - before);
+}
+
+#[test]
+fn notes_keep_the_time_of_a_cgroup_that_is_used_again_and_removed_while_the_patrol_is_down() {
+    if !is_root("making cgroups") {
+        return;
+    }
+    let (cluster, _ranger) = crate::harness::Cluster::start(&[]);
+    // A hook reads the host's own cgroups. No Slurm's bear this node's name.
+    cluster.deploy(&super::rig::graph("multiple_slurmd = true").replace("root = 'root'", ""));
+    let node = super::rig::Node::new(&cluster, "cn1");
+    let Some(cgroups) = Cgroups::new(&node, 1) else { return };
+    let (mut patrol, path) = (node.up(&cluster), cgroups.whole_path("slot"));
+    let work = || {
+        cgroups.start("slot", "head -c 300000000 /dev/zero | cksum", &[]).wait();
+        cgroups.seconds("slot")
+    };
+    node.hook(&["begin", "1", "--cgroup", &path, "--user", "nobody"]);
+    let run = format!("{} job run --report /dev/null --socket {} true", crate::harness::CAIRN, node.socket().display());
+    cgroups.start("slot", &run, &[]).wait();
+    patrol.stop();
+    let first = work();
+    node.hook(&["end", "1"]);
+    node.hook(&["begin", "2", "--cgroup", &path]);
+    let both = work();
+    node.hook(&["end", "2", "--cgroup", &path]);
+    cgroups.remove("slot");
+    let _patrol = node.up(&cluster);
+    assert_exact(&cluster.ended("1"), first);
+    assert_exact(&cluster.ended("2"), both - first);
+    assert_eq!(
+        pick(&cluster.rows("SELECT * FROM jobs ORDER BY job"), "uid within"),
+        json!([[65534, null], [null, null], [0, "1"]])
+    );
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn a_hook_exits_with_zero_whatever_is_wrong_and_says_what() {
         |args: &[&str]| exits(0, Command::new(CAIRN).arg("job").args(args).env_clear().env("CAIRN_DIR", dir.path()));
     assert_has(&hook(&["begin", "7", "--socket", "none"]), "cannot reach a patrol");
     assert_has(&hook(&["end"]), "SLURM_JOB_ID is not set");
-    assert_has(&hook(&["begin", "7", "--cpus", "many"]), "invalid value");
+    assert_has(&hook(&["begin", "7", "--cpus", "many", "--socket", "none"]), "--cpus many is left out");
     assert_has(&hook(&["end", "7", "--bogus"]), "unexpected argument");
     exits(2, Command::new(CAIRN).args(["job", "run", "--bogus", "begin"]));
     let prolog = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/slurm/prolog");

@@ -163,6 +163,11 @@ impl Cgroups {
         Some(made)
     }
 
+    /// As the host knows it.
+    pub fn whole_path(&self, path: &str) -> String {
+        self.0[0].join(path).display().to_string()
+    }
+
     pub fn make(&self, path: &str) {
         self.0.iter().for_each(|top| fs::create_dir_all(top.join(path)).unwrap());
     }

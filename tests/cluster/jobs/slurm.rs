@@ -151,7 +151,7 @@ fn lammps_an_array_and_a_job_that_is_killed_are_accounted_for_under_slurm() {
         json!([["melt $(id)", "root", "physics", "p", 2, 600 << 20, 0, 1, 1, true]])
     );
     assert!(number(&report, "max_rss_bytes") > 1e7 && number(&report, "write_bytes") > 1_048_576.0, "{report}");
-    assert!(!is_bound(&report, "write_bytes"));
+    assert!(!is_bound(&report, "processes"));
 
     let before = slurm.seconds();
     let job = slurm.submit(&[], "trap '' TERM; while :; do :; done");

@@ -39,6 +39,11 @@ pub(super) fn suggested_memory(job: &Account) -> Option<u64> {
     wanted.max(1).checked_next_multiple_of(MEMORY_STEP)
 }
 
+/// Whether that may be too little, because no cgroup has kept the peak of all its processes.
+pub(super) fn may_need_more(job: &Account) -> bool {
+    job.count("peak_charged_bytes").is_none() || job.is_bound("peak_charged_bytes")
+}
+
 /// The node that took the longest, or if none stands out so, that which computed the longest.
 fn slowest(nodes: &[&Heard]) -> Option<Json> {
     let by = |name: &str| {
@@ -99,7 +104,10 @@ pub fn report(mut nodes: Vec<Heard>, of_steps: &[Heard]) -> Option<Json> {
     }
     let (totals, mut nodes) = runs.pop()?;
     nodes.sort_by_key(|node| &node.host);
-    let whole = totals.account();
+    let mut whole = totals.account();
+    if suggested_memory(&whole).is_some() && may_need_more(&whole) {
+        whole.bound(&["suggested_memory_bytes"]);
+    }
     let (unfinished, ended): (Vec<&Heard>, Vec<&Heard>) = nodes.iter().partition(|it| it.record.get("ended").is_none());
     let heard: BTreeSet<&str> =
         if ended.is_empty() { &unfinished } else { &ended }.iter().map(|it| &*it.host).collect();

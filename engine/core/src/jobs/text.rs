@@ -4,7 +4,7 @@ use cairn_proto::text::printable;
 use cairn_proto::units::Size;
 use cairn_spies::jobs::Account;
 
-use super::report::{OUTLIER, suggested_memory};
+use super::report::{OUTLIER, may_need_more, suggested_memory};
 
 /// How many steps and idle GPUs are named.
 const LISTED: usize = 12;
@@ -175,7 +175,8 @@ impl Page<'_> {
                 advice.push(format!("It ran out of memory, and the kernel killed {kills} of its processes.{next}"));
             }
             (_, Some(memory)) if job.time("ended").is_some() => {
-                advice.push(format!("Ask for {memory} of memory a node next time."))
+                let lead = if may_need_more(job) { "at least " } else { "" };
+                advice.push(format!("Ask for {lead}{memory} of memory a node next time."))
             }
             _ => {}
         }
@@ -228,6 +229,7 @@ pub fn describe(job: &Account) -> String {
     let heading = page.phrases(&["Job {job}", " step {step}", ", {name}"]).concat();
     let state = match job.count("exit_code") {
         _ if job.time("ended").is_none() => "running".into(),
+        _ if job.get("complete").is_some_and(|complete| *complete == false) => "ended on some of its nodes".into(),
         Some(code) => format!("ended with exit code {code}"),
         None => "ended".into(),
     };
