@@ -122,8 +122,7 @@ static void post(word request, int peer) {
         __atomic_fetch_add(&posted_count, 1, __ATOMIC_RELAXED);
         return;
     }
-    struct process *p = this_process();
-    if (p) miss(p);
+    mpi_miss();
 }
 
 static bool withdraw(word request, int *peer) {

@@ -43,18 +43,22 @@ static int note_mpi_library(struct dl_phdr_info *object, size_t size, void *into
     return 0;
 }
 
+/* Looks in a library that is already loaded, and in those that it depends on. */
+static void *symbol_in(const char *path, const char *name) {
+    void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+    if (!library) return NULL;
+    void *symbol = dlsym(library, name);
+    dlclose(library);
+    return symbol;
+}
+
 /* Python loads the MPI library privately, where RTLD_NEXT does not reach. */
 static void *mpi_symbol(void *scope, const char *name) {
     int error = errno;
     void *symbol = dlsym(scope, name);
     struct libraries found = {.count = 0};
     if (!symbol) dl_iterate_phdr(note_mpi_library, &found);
-    for (unsigned at = 0; !symbol && at < found.count; at++) {
-        void *library = dlopen(found.names[at], RTLD_LAZY | RTLD_NOLOAD);
-        if (!library) continue;
-        symbol = dlsym(library, name);
-        dlclose(library);
-    }
+    for (unsigned at = 0; !symbol && at < found.count; at++) symbol = symbol_in(found.names[at], name);
     dlerror();
     errno = error;
     return symbol;
@@ -62,12 +66,8 @@ static void *mpi_symbol(void *scope, const char *name) {
 
 /* Stubs that stand in for MPI may lie in a library of any name, but the caller depends on it. */
 static void *symbol_for(void *caller, const char *name) {
-    Dl_info object;
-    void *library = dladdr(caller, &object) ? dlopen(object.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-    if (!library) return NULL;
-    void *symbol = dlsym(library, name);
-    dlclose(library);
-    Dl_info own, found;
+    Dl_info object, own, found;
+    void *symbol = dladdr(caller, &object) ? symbol_in(object.dli_fname, name) : NULL;
     return symbol && dladdr(&mpi, &own) && dladdr(symbol, &found) && own.dli_fbase != found.dli_fbase ? symbol : NULL;
 }
 
@@ -212,6 +212,12 @@ PER_THREAD bool in_mpi;
     MPI_ENTRY(PMPI_##name, name, n, wanted)       \
     static int trace_##name(mpi_function real, W##n)
 #define WRAP_MPI(name, n) WRAP_MPI_IF(name, n, mpi.ready)
+
+/* For a call that one of the wrappers' tables has no room for. */
+static void mpi_miss(void) {
+    struct process *p = this_process();
+    if (p) miss(p);
+}
 
 static struct call mpi_call(enum call_id id) {
     uint64_t start = now();

@@ -57,7 +57,8 @@ WRAP_MPI(File_open, 5) {
     struct call call = mpi_begins(ID_MPI_File_open, file);
     int error = INVOKE(real, A5);
     call.creates = c & MODE_CREATE;
-    for (size_t at = 0; mpi_ends(&call, error) && at < COUNT(mpi_files); at++) {
+    bool is_open = mpi_ends(&call, error);
+    for (size_t at = 0; is_open && at < COUNT(mpi_files); at++) {
         word none = 0;
         if (!__atomic_compare_exchange_n(&mpi_files[at].handle, &none, *(word *)e, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) continue;
         mpi_files[at].file = file;
@@ -73,8 +74,7 @@ WRAP_MPI(File_open, 5) {
     WRAP_MPI(name, n) {                                         \
         struct mpi_file file = mpi_file_of(handle);             \
         if (!file.file) {                                       \
-            struct process *p = this_process();                 \
-            if (p) miss(p);                                     \
+            mpi_miss();                                         \
             return INVOKE(real, A##n);                          \
         }                                                       \
         before;                                                 \

@@ -83,5 +83,4 @@ static void watch_stdio(void) {
 
 BOTH(OPENS_STREAM, fopen, (const char *path, const char *mode), (path, mode), path, *mode != 'r')
 BOTH(OPENS_STREAM, freopen, (const char *path, const char *mode, FILE *old), (path, mode, old), path, *mode != 'r')
-OPENS_STREAM(tmpfile, (void), (), NULL, true)
-OPENS_STREAM(tmpfile64, (void), (), NULL, true)
+BOTH(OPENS_STREAM, tmpfile, (void), (), NULL, true)
