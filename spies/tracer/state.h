@@ -52,7 +52,7 @@ struct call {
     int peer;
     uint64_t tag;
     unsigned char id;
-    bool creates, message, begins, mpi_io;
+    bool creates, message, begins;
 };
 
 #define MAX_FILES 65536

@@ -97,7 +97,7 @@ static void miss(struct process *p) {
 
 static inline struct file *file_of(struct process *p, const struct call *call) {
     if (call->file) return call->file;
-    if (call->path) return file_at(p, call->fd, call->path, call->mpi_io ? MPI_IO : 0, call->start);
+    if (call->path) return file_at(p, call->fd, call->path, 0, call->start);
     return file_behind(p, call->fd, call->start);
 }
 
