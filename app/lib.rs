@@ -19,6 +19,7 @@ mod live;
 mod plot;
 mod series;
 mod show;
+mod trace;
 
 pub use cairn_core::Registry;
 pub use cairn_runtime::Error;

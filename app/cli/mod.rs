@@ -24,9 +24,10 @@ mod scheduling;
 mod spy;
 mod status;
 mod survey;
-mod table;
+pub(crate) mod table;
 mod tap;
 mod test;
+mod trace;
 mod zoom;
 
 use std::io::IsTerminal;
@@ -92,6 +93,8 @@ enum Command {
     Log(status::Log),
     #[command(subcommand)]
     Job(Box<job::Command>),
+    #[command(subcommand)]
+    Trace(Box<trace::Command>),
     Query(query::Args),
     Export(export::Args),
     Replay(replay::Args),
@@ -141,6 +144,7 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Status(args) => args.run(&global),
         Command::Log(args) => args.run(&global),
         Command::Job(args) => args.run(&global),
+        Command::Trace(args) => args.run(&global),
         Command::Query(args) => args.run(&global),
         Command::Export(args) => args.run(&global),
         Command::Replay(args) => args.run(&global, &registry),

@@ -114,7 +114,7 @@ fn condition(text: &str) -> Result<(String, String), &'static str> {
     }
 }
 
-fn picture_file(text: &str) -> Result<(PathBuf, Format), &'static str> {
+pub(super) fn picture_file(text: &str) -> Result<(PathBuf, Format), &'static str> {
     match text.rsplit_once('.').map(|(_, extension)| extension.to_lowercase()).as_deref() {
         Some("png") => Ok((text.into(), Format::Png)),
         Some("svg") => Ok((text.into(), Format::Svg)),

@@ -81,6 +81,11 @@ impl Axis {
         Axis { low: first * part * factor, high: (first + count) * part * factor, ticks }
     }
 
+    /// The value that is this far up.
+    pub fn value(&self, share: f64) -> f64 {
+        self.low + share * (self.high - self.low)
+    }
+
     /// How far up `value` is, from 0 to 1.
     pub fn share(&self, value: f64) -> f64 {
         ((value - self.low) / (self.high - self.low)).clamp(0.0, 1.0)

@@ -4,12 +4,14 @@ mod axes;
 mod canvas;
 mod picture;
 mod terminal;
+mod timeline;
 
 use cairn_proto::text::printable;
 
 pub use self::canvas::Format;
 pub use self::picture::picture;
 pub use self::terminal::{Screen, terminal};
+pub use self::timeline::{Activity, Timeline};
 use crate::series::{Chart, Point, Series};
 
 type Rgb = [u8; 3];

@@ -7,14 +7,14 @@ use super::canvas::{Canvas, Format, Place, Shape};
 use super::{PALETTE, Panel, Rgb, Style, heat_colour, method, panels};
 use crate::series::{Chart, Point};
 
-const INK: Rgb = [40, 40, 40];
-const FAINT: Rgb = [105, 105, 105];
-const RULE: Rgb = [228, 228, 228];
+pub(super) const INK: Rgb = [40, 40, 40];
+pub(super) const FAINT: Rgb = [105, 105, 105];
+pub(super) const RULE: Rgb = [228, 228, 228];
 const CROWD: Rgb = [190, 190, 190];
 /// The size of text, and the height of a line of it.
-const TEXT: f64 = 12.0;
+pub(super) const TEXT: f64 = 12.0;
 const ROW: f64 = 18.0;
-const MARGIN: f64 = 14.0;
+pub(super) const MARGIN: f64 = 14.0;
 /// What a panel has above its axes and below them.
 const HEAD: f64 = 44.0;
 const FOOT: f64 = 26.0;
@@ -39,15 +39,15 @@ impl Area {
 }
 
 impl Canvas {
-    fn label(&mut self, text: &str, at: Place, align: f64, colour: Rgb) {
+    pub(super) fn label(&mut self, text: &str, at: Place, align: f64, colour: Rgb) {
         self.add(Shape::Text { text: text.into(), at, align, size: TEXT }, colour, 1.0);
     }
 
-    fn fill(&mut self, from: Place, to: Place, colour: Rgb) {
+    pub(super) fn fill(&mut self, from: Place, to: Place, colour: Rgb) {
         self.add(Shape::Box(from, to), colour, 1.0);
     }
 
-    fn widest<'a>(&self, texts: impl Iterator<Item = &'a String>) -> f64 {
+    pub(super) fn widest<'a>(&self, texts: impl Iterator<Item = &'a String>) -> f64 {
         texts.map(|text| self.width(text, TEXT)).fold(0.0, f64::max)
     }
 }

@@ -12,6 +12,10 @@ mod fs;
 mod gpu;
 mod infiniband;
 #[doc(hidden)]
+pub mod inherited;
+#[doc(hidden)]
+pub mod io;
+#[doc(hidden)]
 pub mod jobs;
 mod kmsg;
 mod load;
@@ -67,6 +71,7 @@ pub fn built_in() -> Vec<AnySpyKind> {
         kind::<Probed<numa::Numa>>(),
         kind::<Probed<edac::Edac>>(),
         kind::<jobs::Jobs>(),
+        kind::<Probed<io::Io>>(),
         kind::<kmsg::Kmsg>(),
         kind::<Probed<tau::Tau>>(),
         kind::<plugin::Exec>(),

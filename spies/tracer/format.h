@@ -30,7 +30,8 @@ struct header {
     int32_t pid, parent;
     int32_t rank;  /* -1 if none */
     int32_t ranks; /* 0 until MPI_Init returns */
-    uint32_t error, spare;
+    uint32_t error;
+    uint32_t level;      /* in a live file: 1 while the process records events */
     uint64_t wall, mono; /* the two clocks, read together */
     uint64_t last;       /* the end of the last call, or the exit */
     uint64_t size;       /* where the last block ends */
@@ -38,7 +39,10 @@ struct header {
     uint64_t unrecorded; /* calls that were counted, and whose event found no room */
     uint64_t uncounted;  /* calls that were not even counted */
     uint64_t eventless;  /* calls that were made at the level of counters */
-    char host[72], job[128], run[64], command[656];
+    char host[72], job[128];
+    char within[64]; /* the scheduler's job, if `job` is a run of `cairn job run` */
+    char run[64];    /* what the launcher calls one start of a parallel program */
+    char command[592];
     struct {
         uint64_t calls, nanos, bytes;
     } by_call[128];
@@ -92,4 +96,5 @@ enum event_flag {
 /* The patrol's wishes, each with the CLOCK_MONOTONIC time at which it lapses. */
 struct control {
     uint64_t read, events, counters;
+    char boot[40]; /* the kernel's boot id: the times mean nothing on another host, or after a restart */
 };

@@ -98,6 +98,7 @@ static bool create_trace(struct process *p, uint64_t start) {
     draft->wall = clock_nanos(CLOCK_REALTIME) - (now() - start);
     draft->size = sizeof *draft;
     append(draft->job, sizeof draft->job, settings.job);
+    append(draft->within, sizeof draft->within, settings.within);
     append(draft->run, sizeof draft->run, settings.run);
     long length = raw_read("/proc/self/cmdline", draft->command, sizeof draft->command - 1);
     for (long at = 0; at < length - 1; at++)

@@ -48,8 +48,10 @@ static void read_environment(void) {
     if (!rank && getenv("SLURM_STEP_ID")) rank = getenv("SLURM_PROCID");
     settings.rank = rank && *rank >= '0' && *rank <= '9' ? (int)(number_in(rank) & INT_MAX) : -1;
 
-    const char *job = first_set((const char *[]){"CAIRN_JOB", "SLURM_JOB_ID", "PBS_JOBID", NULL});
-    if (job) append(settings.job, sizeof settings.job, job);
+    const char *own = first_set((const char *[]){"CAIRN_JOB", NULL});
+    const char *job = first_set((const char *[]){"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", NULL});
+    if (own || job) append(settings.job, sizeof settings.job, own ? own : job);
+    if (own && job) append(settings.within, sizeof settings.within, job);
     const char *run = first_set((const char *[]){"PMIX_NAMESPACE", "SLURM_STEP_ID", NULL});
     if (run) append(settings.run, sizeof settings.run, run);
 }
@@ -69,7 +71,7 @@ static bool read_settings(void) {
             case 'E': settings.events = true; break;
             case 'P': paused = true; break;
             case 'C': settings.cap = number_in(entry + 1); break;
-            case 'L': settings.live_dir = entry + 1; break;
+            case 'L': settings.live = true; break;
             case '+': settings.includes = true; break;
         }
     }

@@ -77,6 +77,8 @@ struct process {
 
     uint64_t next_look; /* at the patrol's wishes */
     struct control control;
+    const char *patrol; /* the setting that names the directory in which they were found */
+    char boot[40];
 
     uint32_t file_count, highest_fd;
     struct file *by_hash[4096], *by_fd[MAX_FDS];
@@ -87,12 +89,11 @@ static struct {
     char dir[PATH_MAX];
     char text[16384]; /* NUL-separated, each after a letter that says what it is */
     size_t length;
-    const char *live_dir;
     uint64_t cap;
-    bool events, includes;
+    bool events, includes, live;
     int rank;
     uint32_t troubles;
-    char job[128], run[64];
+    char job[128], within[64], run[64];
 } settings;
 
 static bool paused;

@@ -17,9 +17,6 @@ static struct home {
     int pid;
 } *home;
 
-/* The parent's, in a child that has not made its own yet. */
-static struct process *latest;
-
 PER_THREAD volatile bool inside;  /* a signal handler has interrupted the library */
 PER_THREAD bool maybe_borrowed;   /* a vfork child has been seen on this thread's memory */
 PER_THREAD struct call put_off[4];
@@ -60,9 +57,7 @@ static struct process *new_process(void) {
         syscall(SYS_munmap, p, sizeof *p);
         return other;
     }
-    /* The parent's live file would stay locked for as long as this child maps it. */
-    if (latest) unmap_part(latest->live, LIVE_SIZE);
-    return latest = p;
+    return p;
 }
 
 static inline struct process *this_process(void) {
@@ -140,6 +135,7 @@ static inline void account(struct process *p, struct call *call) {
             count(file->counters, call, previous);
             if (p->live) count_live(p, file, call, previous);
         }
+        if (p->live) p->live->level = events, p->live->uncounted = header->uncounted;
     }
     if (events) record(p, call, file);
 }
@@ -241,7 +237,7 @@ __attribute__((destructor)) static void at_exit(void) {
         if (p->header && !paused) p->header->last = now() - p->header->mono;
         if (p->live) {
             look_at_patrol(p, now());
-            if (now() >= p->control.read) syscall(SYS_unlinkat, AT_FDCWD, p->live_path, 0);
+            if (p->live && now() >= p->control.read) syscall(SYS_unlinkat, AT_FDCWD, p->live_path, 0);
         }
         leave(p);
     }

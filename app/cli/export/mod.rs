@@ -3,7 +3,7 @@
 mod columns;
 mod parquet;
 mod sqlite;
-mod target;
+pub(super) mod target;
 mod text;
 
 use std::collections::BTreeSet;
@@ -244,6 +244,6 @@ fn write(format: Format, parts: &[Part], targets: &mut [Target], reader: &mut Re
     parts.iter().zip(targets).map(one).collect()
 }
 
-fn shown(path: &Path) -> String {
+pub(super) fn shown(path: &Path) -> String {
     printable(&path.to_string_lossy()).into()
 }

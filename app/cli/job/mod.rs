@@ -47,7 +47,7 @@ pub struct Socket {
 }
 
 impl Socket {
-    fn given(&self) -> Option<PathBuf> {
+    pub fn given(&self) -> Option<PathBuf> {
         self.socket.clone().or_else(|| std::env::var_os("CAIRN_SOCKET").filter(|path| !path.is_empty()).map(Into::into))
     }
 

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::time::Duration;
 
+use cairn_core::graph::{HostSet, compress};
 pub use cairn_core::jobs::Filter;
-use cairn_core::jobs::{Heard, Listing, report};
+use cairn_core::jobs::{Heard, Listing, Traced, report};
 use cairn_proto::{Record, Time};
 use cairn_spies::jobs::Account;
 use cairn_spies::jobs::fields::Stream;
@@ -16,6 +17,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 /// How long before a list's range a job may have begun.
 const LONGEST_JOB: Duration = Duration::from_secs(30 * 86_400);
+/// How long after a job's end the `io` spy may read the last counters of its processes.
+const LAST_COUNTERS: Duration = Duration::from_secs(3600);
 
 /// What `cairn job` and `cairn zoom --job` ask.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -106,8 +109,42 @@ impl Shelf {
         let since = nodes.iter().filter_map(|node| node.record.time("started")).min().unwrap_or(Time::MAX);
         self.of_job(job, Stream::Steps, (since, until), |step| steps.push(step))?;
         let whose = if self.only.is_some() { " of yours" } else { "" };
-        report(nodes, &steps)
-            .ok_or_else(|| format!("history has no job `{job}`{whose}; `cairn job list` shows those that it has"))
+        let mut report = report(nodes, &steps)
+            .ok_or_else(|| format!("history has no job `{job}`{whose}; `cairn job list` shows those that it has"))?;
+        report["traced_io"] = self.traced(job, &report)?;
+        Ok(report)
+    }
+
+    /// What the `io` spy has seen of the job in a report.
+    fn traced(&self, job: &str, report: &Json) -> Result<Json, String> {
+        let time = |name: &str| report[name].as_str().and_then(|text| text.parse::<Time>().ok());
+        let from = time("started").unwrap_or(Time::MIN);
+        let to = time("ended").filter(|_| report["state"] == "ended").map_or(Time::MAX, |end| end + LAST_COUNTERS);
+        let earliest = if report["earlier_runs"] == 0 { 0 } else { from.0.max(0) as u64 / 1000 };
+        let listed = report["nodelist"].as_str().and_then(|list| HostSet::parse_listed(list).ok());
+        let hosts = report["per_node"].as_array().into_iter().flatten().filter_map(|node| node["host"].as_str());
+        let hosts = compress(listed.iter().flat_map(HostSet::names).chain(hosts.map(String::from)));
+        // A process names its own job, so only one of the job's user is believed.
+        let owner = report["uid"].as_u64().or(self.only.map(u64::from));
+        let is_its = |record: &Record<'_>| {
+            ["job", "within"].into_iter().any(|name| record.get(name).as_str() == Some(job))
+                && owner.is_none_or(|uid| record.get("uid").as_u64() == Some(uid))
+                && record.get("since").as_u64() >= Some(earliest)
+        };
+        let mut traced = Traced::default();
+        for table in self.history.tables() {
+            let role = |name: &str| table.columns.iter().find(|it| it.field == name).map(|it| it.role.as_str());
+            if Traced::reads(role) {
+                let hosts = HostSet::parse_listed(&hosts).ok();
+                let take = |batch: cairn_proto::Batch| {
+                    batch.records().filter(is_its).for_each(|record| traced.add(record));
+                    true
+                };
+                let selection = Selection { from, to, hosts, ..Selection::new(&table.name) };
+                self.history.scan(&selection, take).map_err(|error| error.0)?;
+            }
+        }
+        Ok(traced.finish())
     }
 
     fn list(&self, filter: Filter) -> Result<Json, String> {

@@ -92,7 +92,7 @@ struct Inner {
     bell: Option<Stop>,
     mail: Vec<Mail>,
     nudged: bool,
-    notes: Option<PathBuf>,
+    socket: Option<PathBuf>,
 }
 
 /// One for each daemon.
@@ -121,7 +121,11 @@ impl Desk {
 
     /// Says where the daemon listens.
     pub fn set_socket(&self, socket: &Path) {
-        self.lock().notes = Some(notes_of(socket));
+        self.lock().socket = Some(socket.into());
+    }
+
+    pub(crate) fn socket(&self) -> Option<PathBuf> {
+        self.lock().socket.clone()
     }
 
     /// Passes on a call by a user. `reply` is called once the spy has made it safe, or dropped if that ends first.
@@ -150,7 +154,7 @@ impl Desk {
             let mut inner = self.lock();
             if inner.bell.is_none() {
                 inner.bell = Some(bell.clone());
-                return Some(Seat { desk: self.clone(), notes: inner.notes.clone() });
+                return Some(Seat { desk: self.clone(), notes: inner.socket.as_deref().map(notes_of) });
             }
             drop(inner);
             std::thread::sleep(Duration::from_millis(1));

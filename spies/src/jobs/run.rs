@@ -119,7 +119,7 @@ impl Run {
             })
         };
         lock(&shared).began = clock::mono();
-        let child = self.command.spawn()?;
+        let child = crate::inherited::hand_on(&mut self.command).spawn()?;
         _ = orders.send(());
         let (mut status, mut ended, mut is_whole) = (None, now.mono, true);
         while status.is_none() {

@@ -8,6 +8,8 @@ use super::report::{OUTLIER, may_need_more, suggested_memory};
 
 /// How many steps and idle GPUs are named.
 const LISTED: usize = 12;
+/// How many traced files are.
+const FILES: usize = 5;
 /// A job that uses less of its CPUs, for longer than this many seconds, is told so.
 const LOW_CPU: (f64, f64) = (50.0, 60.0);
 
@@ -122,6 +124,36 @@ impl Page<'_> {
         let ends = (!ends.is_empty()).then(|| format!("some failed with code:signal {}", ends.join(" ")));
         let core = job.is("core_dumped").then(|| "one dumped core".into());
         self.line("Processes", self.phrases(&["{processes} ended"]).into_iter().chain(ends).chain(core));
+    }
+
+    fn traced(&mut self) {
+        let Some(io) = self.job.get("traced_io").and_then(|io| serde_json::from_value::<Account>(io.clone()).ok())
+        else {
+            return;
+        };
+        let moved = |of: &Account| {
+            let side = |bytes, calls, verb| {
+                let calls = of.count(calls).filter(|&calls| calls > 0)?;
+                Some(format!("{} {verb} in {}", Size(of.count(bytes)?), count(calls, "call")))
+            };
+            let sides = [side("bytes_read", "reads", "read"), side("bytes_written", "writes", "written")];
+            sides.into_iter().flatten().collect::<Vec<_>>().join(", ")
+        };
+        let page = Page { job: &io, text: String::new() };
+        let times = [
+            "{read_seconds} reading",
+            "{write_seconds} writing",
+            "{sync_seconds} syncing",
+            "{metadata_seconds} in metadata",
+        ];
+        let processes = io.count("processes").unwrap_or(0);
+        let lead = if io.is("complete") { "" } else { "so far, " };
+        let whole = format!("{lead}{processes} process{}: {}", if processes == 1 { "" } else { "es" }, moved(&io));
+        let files = page.parts("files");
+        let named =
+            files.iter().take(FILES).map(|file| format!("{}: {}", file.text("path").unwrap_or_default(), moved(file)));
+        let whole = [whole.trim_end_matches(": ").into(), page.phrases(&times).join(", ")];
+        self.lines("Traced I/O", whole.into_iter().chain(named));
     }
 
     fn details(&mut self) {
@@ -254,6 +286,7 @@ pub fn describe(job: &Account) -> String {
     );
     page.asked();
     page.used();
+    page.traced();
     page.details();
     page.advice();
     page.completeness();

@@ -1,0 +1,39 @@
+//! Reads the traces of `cairn trace run`, and makes reports and exports of them.
+//!
+//! Memory goes by the number of processes and files. Events are only ever streamed.
+
+pub mod activity;
+pub mod chrome;
+mod events;
+mod file;
+mod findings;
+pub mod otf;
+pub mod report;
+mod set;
+mod summary;
+pub mod text;
+mod waits;
+
+pub use self::set::Set;
+
+/// Nanoseconds as seconds.
+fn seconds(nanos: u64) -> f64 {
+    nanos as f64 / 1e9
+}
+
+/// A number with its noun.
+fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        number if noun.ends_with('s') => format!("{number} {noun}es"),
+        number => format!("{number} {noun}s"),
+    }
+}
+
+fn size(bytes: u64) -> String {
+    crate::show::quantity(bytes as f64, "bytes")
+}
+
+fn time(nanos: u64) -> String {
+    if nanos == 0 { "0".into() } else { crate::show::quantity(nanos as f64, "ns") }
+}
