@@ -67,7 +67,7 @@ struct process {
     uint64_t uncounted;
     char trace_path[PATH_MAX], live_path[PATH_MAX], scratch[2 * PATH_MAX];
 
-    struct header *header, *live;
+    struct header draft, *header, *live;
     struct block *files_block, *events_block;
     uint64_t event_bytes;
     struct {

@@ -167,6 +167,23 @@ fn lammps_an_array_and_a_job_that_is_killed_are_accounted_for_under_slurm() {
         until("there is one record of each", || Some(cluster.rows(sql)).filter(|rows| rows.len() == 4)).split_off(2);
     rows.sort_by_key(|row| row["array_task"].to_string());
     assert_eq!(pick(&rows, "array_job array_task exit_code"), json!([[array, "4", 4], [array, "5", 5]]));
+
+    cluster.ok(&["spy", "enable", "io", "--every", "200ms"]);
+    let ranks = "srun -n2 sh -c 'head -c 5000 /dev/zero >part.$SLURM_PROCID'";
+    let job = slurm.submit(
+        &["-n2"],
+        &format!(
+            "{CAIRN} trace run --out traces --include part.0 --include part.1 --socket {} {ranks}",
+            node.socket().display()
+        ),
+    );
+    let report = cluster.report_when(&job, |it| it["state"] == "ended" && it["traced_io"]["bytes_written"] == 10_000);
+    assert_eq!(report["traced_io"]["files"].as_array().unwrap().len(), 2);
+    let traced = cluster.json(&["trace", "report", &slurm.dir.path().join("traces").display().to_string()]);
+    assert_eq!(
+        pick(traced["ranks"].as_array().unwrap(), "rank job bytes_written"),
+        json!([[0, job, 5000], [1, job, 5000]])
+    );
     until("the node is idle, and not drained", || {
         (slurm.ask("bin/sinfo", &["-h", "-o", "%t"]) == "idle").then_some(())
     });

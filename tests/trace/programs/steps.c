@@ -1,0 +1,25 @@
+/* Writes 100 bytes to a file at a time, as its arguments say: a number of writes, `start`, `stop`, `kill`, or `until NAME`
+ * to go on until that file exists. It prints the number of writes so far after each argument. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cairn_trace.h"
+
+int main(int count, char **words) {
+    static char block[100];
+    int fd = open(words[1], O_WRONLY | O_CREAT | O_APPEND, 0666);
+    long writes = 0;
+    for (int at = 2; at < count; at++) {
+        if (!strcmp(words[at], "start")) cairn_trace_start();
+        if (!strcmp(words[at], "stop")) cairn_trace_stop();
+        if (!strcmp(words[at], "kill")) raise(SIGKILL);
+        for (long left = atol(words[at]); left > 0; left--) writes += write(fd, block, sizeof block) > 0;
+        if (!strcmp(words[at], "until"))
+            for (at++; writes < 100000 && access(words[at], F_OK); usleep(5000)) writes += write(fd, block, sizeof block) > 0;
+        dprintf(1, "%ld\n", writes);
+    }
+    return 0;
+}
