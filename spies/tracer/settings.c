@@ -50,8 +50,8 @@ static void read_environment(void) {
 
     const char *own = first_set((const char *[]){"CAIRN_JOB", NULL});
     const char *job = first_set((const char *[]){"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", NULL});
-    if (own || job) append(settings.job, sizeof settings.job, own ? own : job);
-    if (own && job) append(settings.within, sizeof settings.within, job);
+    if (own) append(settings.job, sizeof settings.job, own);
+    if (job) append(own ? settings.within : settings.job, own ? sizeof settings.within : sizeof settings.job, job);
     const char *run = first_set((const char *[]){"PMIX_NAMESPACE", "SLURM_STEP_ID", NULL});
     if (run) append(settings.run, sizeof settings.run, run);
 }

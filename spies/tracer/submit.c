@@ -116,7 +116,7 @@ static inline void account(struct process *p, struct call *call) {
 
     if (call->offset == ASK_OFFSET) {
         /* Only the kernel knows: the position is shared with duplicates and other processes, and appending moves it. */
-        bool placed = !(file->counters->flags & DEVICE);
+        bool placed = file && !(file->counters->flags & DEVICE);
         int64_t after = placed ? syscall(SYS_lseek, call->fd, 0, SEEK_CUR) : -1, moved = call->result > 0 ? call->result : 0;
         call->offset = after >= moved ? after - moved : NO_OFFSET;
     }
