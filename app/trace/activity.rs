@@ -4,6 +4,7 @@ use anyhow::Result;
 use cairn_spies::io::format::Sort;
 
 use super::events::Step;
+use super::set::Launch;
 use super::{Set, count};
 use crate::plot::{Activity, Timeline};
 
@@ -37,11 +38,22 @@ pub fn rows(set: &Set) -> Vec<(String, Vec<usize>)> {
 }
 
 /// Fills in a timeline that has these rows. What an MPI call does by other calls counts as its own time.
+/// One that has not returned lasts until the last that is known of its launch.
 pub fn fill(set: &Set, rows: &[(String, Vec<usize>)], timeline: &mut Timeline) -> Result<()> {
+    let last_of = |launch: &Launch| launch.lanes.values().map(|&lane| set.leader(lane).end()).max().unwrap_or(0);
+    let ends = Vec::from_iter(set.launches.iter().map(last_of));
     for (row, (_, lanes)) in rows.iter().enumerate() {
         let weight = 1.0 / lanes.len() as f64;
         for process in lanes.iter().flat_map(|&lane| &set.lanes[lane].processes).map(|&at| &set.processes[at]) {
             timeline.lived(row, process.start..process.end());
+            if let Some(((call, since), (launch, _))) =
+                process.trace.header.unfinished.zip(set.lanes[process.lane].rank)
+                && let Some(activity) = activity(call.sort)
+            {
+                let rest = process.start.saturating_add(since)..ends[launch].max(process.end());
+                timeline.lived(row, rest.clone());
+                timeline.add(row, activity, rest, weight);
+            }
             set.replay(process, &set.files(process), |step| {
                 if let Step::End(event) = step
                     && let Some(activity) =

@@ -37,6 +37,7 @@ pub fn findings(set: &Set, summary: &Summary) -> Vec<Finding> {
     }
     found.extend(case.file_per_process());
     found.extend(case.small_writes());
+    found.extend(case.syncs());
     found.extend(case.metadata());
     found
 }
@@ -93,9 +94,11 @@ impl Case<'_> {
                 let Some((_, rank)) = self.set.lanes[lane].rank.filter(|(launch, _)| *launch == number) else {
                     continue;
                 };
-                let moved = side(if is_mpi_io { &used.layers.mpi_io } else { &used.layers.posix });
+                let layer = if is_mpi_io { &used.layers.mpi_io } else { &used.layers.posix };
+                let moved = side(layer);
+                let took = moved.nanos.saturating_add(if writes { layer.sync_nanos } else { 0 });
                 let (bytes, nanos, largest) = by_rank.entry(rank).or_default();
-                (*bytes, *nanos) = (bytes.saturating_add(moved.bytes), nanos.saturating_add(moved.nanos));
+                (*bytes, *nanos) = (bytes.saturating_add(moved.bytes), nanos.saturating_add(took));
                 *largest = (*largest).max((moved.bytes, path));
             }
         }
@@ -162,8 +165,8 @@ impl Case<'_> {
             Some(Finding {
                 kind: "file_per_process",
                 summary: format!(
-                    "A file per process: {} each created a file of their own within {}, such as {example}. They made {} \
-                     in all.",
+                    "A file per process: {} each created or reopened a file of their own within {}, such as {example}. \
+                     They have {} in all.",
                     count(burst.len(), if family.is_ok() { "rank" } else { "process" }),
                     time(now - first),
                     count(files.len(), "such file"),
@@ -190,25 +193,27 @@ impl Case<'_> {
         let mut ranks = Vec::from_iter(&delays.by_rank);
         ranks.sort_by_key(|(_, (_, nanos))| std::cmp::Reverse(*nanos));
         let named = |(rank, (meetings, nanos)): &(&u32, &(u64, u64))| json!({ "rank": rank, "collectives": meetings, "waited_seconds": seconds(*nanos) });
+        let others = match worst.usual_writing {
+            0 => "wrote nothing".into(),
+            usual => format!("took {} for {}", time(usual), size(worst.usual_bytes)),
+        };
         (nanos >= least && nanos >= delays.run_nanos / 10).then(|| Finding {
             kind: "slow_writer",
             summary: format!(
-                "A slow writer holds up the others: {} took {} to write {}, above all to {}, where the others took {} for \
-                 {}. They waited {} for it at the {} after that, and {} for slow writers in the whole run of {}.",
+                "A slow writer holds up the others: {} took {} to write {}, above all to {}, where the others {others}. \
+                 They waited {} for it, longest in {}, and {} for slow writers in the whole run of {}.",
                 self.set.lanes[launch.lanes[&worst.rank]].name,
                 time(piece.writing),
                 size(piece.bytes),
                 delays.worst_path,
-                time(worst.usual_writing),
-                size(worst.usual_bytes),
                 time(worst.nanos),
-                piece.meeting,
+                worst.waited_in,
                 time(nanos),
                 time(delays.run_nanos),
             ),
             evidence: json!({
                 "launch": number + 1, "rank": worst.rank, "host": self.set.leader(launch.lanes[&worst.rank]).trace.header.host,
-                "path": delays.worst_path, "collective": piece.meeting, "at_seconds": seconds(piece.arrival),
+                "path": delays.worst_path, "waited_in": worst.waited_in, "at_seconds": seconds(piece.arrival),
                 "write_seconds": seconds(piece.writing), "bytes_written": piece.bytes,
                 "others_write_seconds": seconds(worst.usual_writing), "others_bytes_written": worst.usual_bytes,
                 "waited_seconds": seconds(worst.nanos), "collectives": meetings, "all_waited_seconds": seconds(nanos),
@@ -216,6 +221,28 @@ impl Case<'_> {
             }),
             advice: "If that rank has more data, share it out evenly, or let it write while the others go on. If not, look \
                      at its node, and at the storage targets that hold its part of the file.",
+        })
+    }
+
+    fn syncs(&self) -> Option<Finding> {
+        let lanes = self.summary.lanes.iter().map(|lane| lane.layers.posix).enumerate();
+        let (lane, all) = lanes.filter(|(_, all)| all.syncs >= 100).max_by_key(|(_, all)| all.sync_nanos)?;
+        let of_lane = |file: &File| file.by_lane.get(&lane).map_or(0, |used| used.layers.posix.sync_nanos);
+        let (path, _) = self.stored().max_by_key(|(_, file)| of_lane(file))?;
+        (all.sync_nanos >= (SECOND / 10).max(self.set.nanos() / 5)).then(|| Finding {
+            kind: "syncs",
+            summary: format!(
+                "Many syncs: {} spent {} in {} that wait for the storage, in a run of {}. Most went to {path}.",
+                self.set.lanes[lane].name,
+                time(all.sync_nanos),
+                count(all.syncs, "call"),
+                time(self.set.nanos()),
+            ),
+            evidence: json!({
+                "rank": self.set.lanes[lane].rank.map(|(_, rank)| rank), "syncs": all.syncs, "path": path,
+                "sync_seconds": seconds(all.sync_nanos), "run_seconds": seconds(self.set.nanos()),
+            }),
+            advice: "Call fsync once, when a file is whole and before it is renamed into place, and not after each write.",
         })
     }
 

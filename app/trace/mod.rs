@@ -35,5 +35,5 @@ fn size(bytes: u64) -> String {
 }
 
 fn time(nanos: u64) -> String {
-    if nanos == 0 { "0".into() } else { crate::show::quantity(nanos as f64, "ns") }
+    if nanos == 0 { "0 s".into() } else { crate::show::quantity(nanos as f64, "ns") }
 }

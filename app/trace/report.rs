@@ -61,8 +61,10 @@ impl<'a> Report<'a> {
         if !has_events && set.headers().any(|header| header.ranks > Some(1)) {
             notes.push("without events, a slow writer cannot be found".into());
         }
+        notes.extend(set.unfinished());
         if set.processes.is_empty() {
-            notes.push("no process made a call that is traced; a static program needs `cairn trace link`".into());
+            let hint = "check any --include or --paused, and a static program needs `cairn trace link`";
+            notes.push(format!("no process made a call that is traced; {hint}"));
         }
         if summary.calls.keys().any(|&number| CALLS[number].sort == cairn_spies::io::format::Sort::Mark) {
             notes.push("the program's start and stop calls have left parts of it out".into());

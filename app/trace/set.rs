@@ -8,9 +8,9 @@ use anyhow::{Context, Result, ensure};
 use cairn_proto::text::printable;
 use cairn_spies::io::format::{Entry, Header, trouble};
 
-use super::count;
 use super::events::{Step, Steps};
 use super::file::Trace;
+use super::{count, time};
 
 /// A host's wall clock may be stepped by less than this without moving its traces apart, in nanoseconds.
 const CLOCK_STEP: u64 = 1_000_000_000;
@@ -232,9 +232,29 @@ impl Set {
         let is_capped = self.headers().any(|header| header.troubles & trouble::CAPPED != 0);
         let why = if is_capped { ", past --max-size".into() } else { self.cause() };
         let lost = (lost > 0).then(|| format!("the events lack {}{why}", count(lost, "call")));
-        let eventless =
-            (eventless > 0).then(|| format!("the events lack {} at the level of counters", count(eventless, "call")));
+        let eventless = (eventless > 0)
+            .then(|| format!("the events lack {} that were made at `--level counters`", count(eventless, "call")));
         lost.into_iter().chain(eventless).collect()
+    }
+
+    /// The MPI calls that processes were in when they were killed, or are in now.
+    pub fn unfinished(&self) -> Vec<String> {
+        let mut by_call = BTreeMap::<&str, Vec<(u64, usize)>>::new();
+        for process in &self.processes {
+            if let Some((call, since)) = process.trace.header.unfinished {
+                by_call.entry(call.name).or_default().push((process.start.saturating_add(since), process.lane));
+            }
+        }
+        let note = |(call, waits): (&str, Vec<(u64, usize)>)| {
+            let &(since, lane) = waits.iter().min()?;
+            Some(format!(
+                "{} had not returned from {call}, {} since {} into the run; that time is in no total",
+                count(waits.len(), "process"),
+                self.lanes[lane].name,
+                time(since)
+            ))
+        };
+        by_call.into_iter().filter_map(note).collect()
     }
 
     pub fn sum(&self, of: impl Fn(&Header) -> u64) -> u64 {

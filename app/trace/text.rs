@@ -149,10 +149,14 @@ impl Report<'_> {
         let rows = lanes.into_iter().map(|lane| {
             let (mpi, host) =
                 (sums[lane].mpi_nanos.map_or("-".into(), time), set.leader(lane).trace.header.host.clone());
-            row(set.lanes[lane].name.clone(), &sums[lane].layers.posix, [mpi, host])
+            let Layers { posix, mpi_io } = sums[lane].layers;
+            let mpi_io = if mpi_io.is_empty() { "-".into() } else { time(mpi_io.nanos()) };
+            let [name, a, b, c, d, e, f, g, mpi, mpi_io] = row(set.lanes[lane].name.clone(), &posix, [mpi, mpi_io]);
+            [name, a, b, c, d, e, f, g, mpi, mpi_io, host]
         });
         let title = if set.launches.is_empty() { "\nProcesses\n" } else { "\nRanks\n" };
-        table::print(out, title, heading("", ["MPI", "host"]), rows)?;
+        let names = heading("", ["MPI", "MPI-IO"]);
+        table::print(out, title, std::array::from_fn(|at| names.get(at).copied().unwrap_or("host")), rows)?;
         rest(out, set.lanes.len(), top)
     }
 }

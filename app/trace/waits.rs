@@ -27,12 +27,12 @@ pub const SLOWER: u64 = 3;
 #[derive(Clone, Copy, Default)]
 pub struct Piece {
     turn: u64,
-    pub meeting: &'static str,
     /// When it reached the meeting, since the first trace began.
     pub arrival: u64,
     pub writing: u64,
     pub bytes: u64,
     waiting: u64,
+    longest_wait: (u64, &'static str),
     /// Its longest write, and that one's file.
     longest: (u64, usize),
 }
@@ -43,6 +43,8 @@ pub struct Delay {
     pub rank: u32,
     pub nanos: u64,
     pub piece: Piece,
+    /// The call in which one of the others waited longest.
+    pub waited_in: &'static str,
     /// The medians of the others.
     pub usual_writing: u64,
     pub usual_bytes: u64,
@@ -80,7 +82,7 @@ impl Rank<'_> {
                 let turn = event.turn().filter(|_| MEETINGS.contains(&event.call.name));
                 if let Some(turn) = turn.or((event.call.name == "MPI_Finalize").then_some(u64::MAX)) {
                     let arrival = self.process.start.saturating_add(event.start);
-                    self.piece = Some(Piece { turn, meeting: event.call.name, arrival, ..piece });
+                    self.piece = Some(Piece { turn, arrival, ..piece });
                     return;
                 }
             }
@@ -98,7 +100,10 @@ impl Rank<'_> {
                 piece.bytes = piece.bytes.saturating_add(event.bytes().unwrap_or(0));
                 piece.longest = piece.longest.max((event.nanos(), file));
             }
-            _ if event.call.is_mpi => piece.waiting = piece.waiting.saturating_add(event.nanos()),
+            _ if event.call.is_mpi => {
+                piece.waiting = piece.waiting.saturating_add(event.nanos());
+                piece.longest_wait = piece.longest_wait.max((event.nanos(), event.call.name));
+            }
             _ => {}
         }
     }
@@ -114,7 +119,15 @@ fn delay(pieces: &[(u32, Piece)]) -> Option<Delay> {
     let usual_writing = Some(median(|piece| piece.writing)).filter(|&usual| usual <= piece.writing / SLOWER)?;
     // Only so much of the wait is put down to the writing as that explains.
     let nanos = median(|piece| piece.waiting).saturating_sub(piece.waiting).min(piece.writing - usual_writing);
-    (nanos > 0).then(|| Delay { rank, nanos, piece, usual_writing, usual_bytes: median(|piece| piece.bytes) })
+    let (_, waited_in) = pieces.iter().filter(|other| other.0 != rank).map(|other| other.1.longest_wait).max()?;
+    (nanos > 0).then(|| Delay {
+        rank,
+        nanos,
+        piece,
+        waited_in,
+        usual_writing,
+        usual_bytes: median(|piece| piece.bytes),
+    })
 }
 
 /// `None` if there were none, or the launch has no events of two ranks.

@@ -1,7 +1,7 @@
 /* Limits a trace of `cairn trace run` to the parts of a program that matter.
  *
  * There is nothing to link, and the calls do nothing when the program is not traced. They apply to all threads of the
- * process, and to children that it forks afterwards. */
+ * process, and to the processes that it starts afterwards. */
 #ifndef CAIRN_TRACE_H
 #define CAIRN_TRACE_H
 

@@ -45,9 +45,11 @@ struct header {
     char command[592];
     struct {
         uint64_t calls, nanos, bytes;
-    } by_call[128];
+    } by_call[127];
+    uint64_t in_call, in_call_since; /* the number and start of an MPI call that has not returned, or 0 */
+    uint64_t spare;
 };
-_Static_assert(sizeof(struct header) == 4096 && CALLS <= 128, "the header is one page");
+_Static_assert(sizeof(struct header) == 4096 && CALLS <= 127, "the header is one page");
 
 /* Blocks follow the header, end to end. `used` is stored last, so a killed process leaves no half entry. */
 enum block_kind { FILES = 1, EVENTS = 2 };

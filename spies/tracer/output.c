@@ -86,6 +86,7 @@ static void name_file(char *path, const char *dir, const struct header *header, 
 
 /* Creates the trace of a process whose first call began at `start`. */
 static bool create_trace(struct process *p, uint64_t start) {
+    if (p->born) start = p->born;
     struct header *draft = memset(&p->draft, 0, sizeof *draft);
     static struct utsname system;
     if (!uname(&system)) append(draft->host, sizeof draft->host, system.nodename);

@@ -88,7 +88,7 @@ WRAP(DIR *, opendir, (const char *path)) {
     return dir;
 }
 
-/* Closing. A new descriptor needs no wrapper: its file is looked up when it is first used. */
+/* Closing. A new descriptor's file is looked up when it is first used. */
 
 #define CLOSE_AS(id, descriptor, close)                 \
     int closing = descriptor;                           \
@@ -108,6 +108,9 @@ WRAP(int, closedir, (DIR *dir)) { CLOSE_AS(closedir, dir ? dirfd(dir) : NO_FD, R
         return result;                                              \
     }
 
+/* A program may have closed a new descriptor's last file by a system call of its own. */
+REPLACES(dup, (int from), (from), result, result)
+REPLACES(socket, (int family, int type, int protocol), (family, type, protocol), result, result)
 REPLACES(dup2, (int from, int to), (from, to), to, to)
 REPLACES(dup3, (int from, int to, int flags), (from, to, flags), to, to)
 #if SINCE_GLIBC(34)
@@ -117,6 +120,14 @@ WRAP(void, closefrom, (int first)) {
     forget(first < 0 ? 0 : (unsigned)first, UINT_MAX);
 }
 #endif
+
+static int piped(int result, const int *ends) {
+    for (int end = 0; !result && end < 2; end++) forget((unsigned)ends[end], (unsigned)ends[end]);
+    return result;
+}
+
+WRAP(int, pipe, (int *ends)) { return piped(REAL(pipe)(ends), ends); }
+WRAP(int, pipe2, (int *ends, int flags)) { return piped(REAL(pipe2)(ends, flags), ends); }
 
 /* Data */
 
@@ -187,6 +198,7 @@ BOTH(COPIES, sendfile, (int to, int from, off_t *from_at, size_t size), (to, fro
 BOTH(ON_FD, lseek, lseek, off_t, (int fd, off_t at, int whence), (fd, at, whence), NO_OFFSET)
 ON_FD(fsync, fsync, int, (int fd), (fd), NO_OFFSET)
 ON_FD(fdatasync, fdatasync, int, (int fd), (fd), NO_OFFSET)
+ON_FD(syncfs, syncfs, int, (int fd), (fd), NO_OFFSET)
 ON_FD(sync_file_range, sync_file_range, int, (int fd, off_t at, off_t size, unsigned flags), (fd, at, size, flags), AT)
 BOTH(ON_FD, ftruncate, truncate, int, (int fd, off_t size), (fd, size), NO_OFFSET)
 BOTH(ON_FD, fallocate, fallocate, int, (int fd, int mode, off_t at, off_t size), (fd, mode, at, size), AT)

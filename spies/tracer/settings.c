@@ -42,10 +42,19 @@ static uint64_t number_in(const char *text) {
     return number;
 }
 
+/* The digit by which a process tells the programs that it executes whether it is paused, or NULL. */
+static char *pause_digit(void) {
+    char *digit = getenv("CAIRN_TRACE_PAUSED");
+    return digit && (*digit == '0' || *digit == '1') ? digit : NULL;
+}
+
 static void read_environment(void) {
+    const char *digit = pause_digit(), *tasks = getenv("SLURM_STEP_NUM_TASKS");
+    if (digit) paused = *digit == '1';
+
     const char *rank = first_set((const char *[]){"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", NULL});
-    /* A batch script has SLURM_PROCID too, and is no rank. */
-    if (!rank && getenv("SLURM_STEP_ID")) rank = getenv("SLURM_PROCID");
+    /* A batch script and the shell of `srun --pty` have SLURM_PROCID too, and are no ranks. */
+    if (!rank && getenv("SLURM_STEP_ID") && !(tasks && !strcmp(tasks, "1"))) rank = getenv("SLURM_PROCID");
     settings.rank = rank && *rank >= '0' && *rank <= '9' ? (int)(number_in(rank) & INT_MAX) : -1;
 
     const char *own = first_set((const char *[]){"CAIRN_JOB", NULL});
@@ -84,8 +93,18 @@ static bool lies_under(const char *path, const char *dir) {
     return !strncmp(path, dir, length) && (!path[length] || path[length] == '/' || length == 1);
 }
 
+/* Memory that only looks like a file. MPI libraries fill theirs with `write`, to make sure of the room. */
+static bool is_shared_memory(const char *path) {
+    static const char *const starts[] = {"/memfd:", "/dev/shm/ucx_shm_", "/dev/shm/mpich_sh", "/dev/shm/open_mpi.",
+                                         "/dev/shm/vader_segment.", "/dev/shm/sm_segment."};
+    for (size_t at = 0; at < COUNT(starts); at++)
+        if (!strncmp(path, starts[at], strlen(starts[at]))) return true;
+    return false;
+}
+
 /* The longest rule that covers the path decides. */
 static bool is_traced(const char *path) {
+    if (is_shared_memory(path)) return false;
     bool traced = !settings.includes;
     size_t longest = 0;
     EACH_SETTING(entry) {

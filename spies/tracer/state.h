@@ -64,6 +64,7 @@ struct process {
     bool stuck;  /* a thread gave up waiting for the lock, so the others need not wait */
     bool failed; /* there is no trace file, and will be none */
     int pid;
+    uint64_t born; /* or 0 if its trace begins with its first call */
     uint64_t uncounted;
     char trace_path[PATH_MAX], live_path[PATH_MAX], scratch[2 * PATH_MAX];
 

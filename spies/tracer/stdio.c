@@ -73,6 +73,16 @@ static void watch_stdio(void) {
     watch_table(_IO_wfile_jumps);
 }
 
+/* A stream's table lies right after it. Those of `popen` and of mapped files are not watched. */
+static FILE *unwatched(FILE *stream) {
+    void **table = *(void ***)(stream + 1);
+    if (table[CLOSE_SLOT] != (void *)stream_close && stream->_fileno >= 0) forget((unsigned)stream->_fileno, (unsigned)stream->_fileno);
+    return stream;
+}
+
+WRAP(int, fclose, (FILE *stream)) { return REAL(fclose)(unwatched(stream)); }
+WRAP(int, pclose, (FILE *stream)) { return REAL(pclose)(unwatched(stream)); }
+
 #define OPENS_STREAM(name, parameters, arguments, path, creates)                            \
     WRAP(FILE *, name, parameters) {                                                        \
         uint64_t start = begin();                                                           \

@@ -15,6 +15,7 @@ static enum { UNBORN, STARTING, RUNNING, OFF } stage;
 static struct home {
     struct process *process;
     int pid;
+    uint64_t born;
 } *home;
 
 PER_THREAD volatile bool inside;  /* a signal handler has interrupted the library */
@@ -24,7 +25,7 @@ PER_THREAD unsigned put_off_count;
 
 static void watch_stdio(void);
 
-static void forked(void) { *home = (struct home){.pid = getpid()}; }
+static void forked(void) { *home = (struct home){.pid = getpid(), .born = paused ? 0 : now()}; }
 
 static bool start_up(void) {
     __typeof__(stage) expected = UNBORN;
@@ -53,6 +54,7 @@ static struct process *new_process(void) {
     if (!p) return NULL;
     syscall(SYS_madvise, p, sizeof *p, MADV_NOHUGEPAGE);
     home->pid = p->pid = getpid();
+    p->born = home->born;
     if (!__atomic_compare_exchange_n(&home->process, &other, p, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) {
         syscall(SYS_munmap, p, sizeof *p);
         return other;
@@ -107,9 +109,10 @@ static inline void account(struct process *p, struct call *call) {
     } else if (!has_trace(p, call->start)) {
         return miss(p);
     }
+    struct header *header = p->header;
+    if (header->in_call == call->id) header->in_call = 0;
     if (paused && sort != MARK) return;
 
-    struct header *header = p->header;
     if (p->uncounted) __atomic_fetch_add(&header->uncounted, __atomic_exchange_n(&p->uncounted, 0, __ATOMIC_RELAXED), __ATOMIC_RELAXED);
     if (call->end >= p->next_look) look_at_patrol(p, call->end);
     bool events = wants_events(p, call->end);
@@ -125,7 +128,10 @@ static inline void account(struct process *p, struct call *call) {
     call->end = call->end > header->mono ? call->end - header->mono : 0;
     if (call->end > header->last) header->last = call->end;
 
-    if (!call->begins) {
+    if (call->begins) {
+        header->in_call_since = call->start;
+        STORE(header->in_call, call->id);
+    } else {
         header->by_call[call->id].calls++;
         header->by_call[call->id].nanos += call->end - call->start;
         if (call->result > 0 && (sort == READ || sort == WRITE || sort > MPI)) header->by_call[call->id].bytes += (uint64_t)call->result;
@@ -225,6 +231,9 @@ static void set_paused(bool pause) {
     if (!running() || paused == pause) return;
     uint64_t time = now();
     paused = pause;
+    /* In place, for `setenv` allocates and may move what other threads read. */
+    char *digit = pause_digit();
+    if (digit) *digit = pause ? '1' : '0';
     submit(&(struct call){.id = pause ? ID_stop : ID_start, .start = time, .end = time, .fd = NO_FD, .offset = NO_OFFSET});
 }
 

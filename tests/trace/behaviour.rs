@@ -28,12 +28,14 @@ fn errors_children_threads_and_handlers_change_nothing_and_are_all_counted() {
     assert_has(&String::from_utf8_lossy(&bare.stdout), "write(3, \"x\", 1) = 1, errno 77");
     assert_eq!(bench.run(&[&TRACED[..], &["./awkward"]].concat()), bare);
     let report = bench.report("out");
-    for name in ["shared", "vforked", "replaced", "threads", "handler", "interrupted", "crowded"] {
+    for name in ["shared", "vforked", "replaced", "threads", "handler", "interrupted", "duplicated", "crowded"] {
         let size = bench.dir.join(name).metadata().unwrap().len();
         assert_eq!((name, bench.written(&report, name)), (name, [size / 8, size]));
     }
     assert_eq!(bench.written(&report, "threads")[0], 80_020);
     assert_eq!(pick(bench.file(&report, "first"), "writes reads failures"), json!([1, 0, 3]));
+    assert_eq!(bench.file(&report, "duplicated")["reads"], 0);
+    assert!(!report["files"].to_string().contains("memfd"));
     assert_eq!(bench.file(&report, "missing/file")["failures"], 2);
     assert_eq!(report["complete"], true, "{}", report["missing"]);
     assert_has(report["notes"][0].as_str().unwrap(), "Too many open files");

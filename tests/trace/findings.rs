@@ -39,6 +39,17 @@ fn processes_that_create_their_files_at_once_are_found_but_not_those_that_take_t
 }
 
 #[test]
+fn many_syncs_are_found_but_not_one() {
+    let bench = Bench::with_steps();
+    let report = bench.trace("many", &["--level", "counters", "./steps", "data", "1", "sync"]);
+    assert_eq!(kinds(&report), ["syncs"]);
+    let expected = json!([bench.path("data"), bench.file(&report, "data")["syncs"]]);
+    assert_eq!(pick(&report["findings"][0]["evidence"], "path syncs"), expected);
+    let report = bench.trace("one", &["sync", "--file-system", "data"]);
+    assert_eq!((kinds(&report), &report["totals"]["syncs"]), (vec![], &json!(1)));
+}
+
+#[test]
 fn time_lost_in_metadata_is_found() {
     if has(&["python3"]) {
         let bench = Bench::new();

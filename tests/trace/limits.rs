@@ -48,7 +48,7 @@ fn counters_alone_give_the_same_totals_and_nothing_to_export() {
     let bench = Bench::with_steps();
     let report = bench.trace("out", &["--level", "counters", "./steps", "data", "300"]);
     assert_eq!((bench.written(&report, "data"), pick(&report, "events notes")), ([300, 30_000], json!([0, []])));
-    assert_has(&bench.exits(1, &["cairn", "trace", "export", "out", "--otf", "t.otf"]), "at the level of counters");
+    assert_has(&bench.exits(1, &["cairn", "trace", "export", "out", "--otf", "t.otf"]), "at `--level counters`");
 }
 
 #[test]
@@ -62,6 +62,33 @@ fn c_starts_and_stops_the_trace() {
         (bench.written(&report, "data")[0], calls(&report, "start")[0], calls(&report, "access")[0]),
         (4020, 2, 0)
     );
+}
+
+#[test]
+fn a_program_that_is_executed_begins_started_or_stopped_as_its_parent_is() {
+    let bench = Bench::with_steps();
+    let words = ["./steps", "data", "!./steps data 1", "start", "!./steps data 20", "stop", "!./steps data 300"];
+    assert_eq!(bench.written(&bench.trace("all", &words), "data")[0], 21);
+    assert_eq!(bench.written(&bench.trace("paused", &[&["--paused"], &words[..]].concat()), "data")[0], 20);
+}
+
+#[test]
+fn the_run_begins_with_the_process_and_not_with_its_first_call() {
+    let bench = Bench::with_steps();
+    assert!(bench.trace("out", &["./steps", "late", "1"])["seconds"].as_f64() >= Some(1.0));
+}
+
+#[test]
+fn an_interactive_step_of_slurm_is_no_rank_and_no_rank_adds_to_its_own_traces() {
+    let bench = Bench::with_steps();
+    for (tasks, ranks) in [("1", 0), ("2", 1)] {
+        let size = format!("SLURM_STEP_NUM_TASKS={tasks}");
+        let step = ["env", "SLURM_JOB_ID=5", "SLURM_STEP_ID=0", "SLURM_PROCID=0", &size];
+        let words = [&step[..], &["cairn", "trace", "run", "--out", tasks, "./steps", "data", "1"]].concat();
+        bench.ok(&words);
+        assert_eq!(list(&bench.report(tasks), "ranks").len(), ranks);
+        assert_has(&bench.exits(1, &words), "pass --append");
+    }
 }
 
 #[test]
@@ -105,6 +132,9 @@ fn a_static_program_without_the_wrapper_gets_a_hint_and_a_dynamic_one_with_it_is
     assert_has(&bench.ok(&["cairn", "trace", "report", "static"]), "needs `cairn trace link`");
     bench.build(&["cairn", "trace", "link", "cc"], "steps.c");
     assert_eq!(bench.written(&bench.trace("dynamic", &["./steps", "data", "2"]), "data")[0], 2);
+    bench.write("part.c", "int main(void) { return 0; }");
+    bench.ok(&["cairn", "trace", "link", "cc", "-r", "-o", "part.o", "part.c"]);
+    bench.ok(&["cairn", "trace", "link", "cc", "-static", "-o", "whole", "part.o"]);
     bench.write("bad.c", "int main(void) { return missing; }");
     assert_has(&bench.exits(1, &["cairn", "trace", "link", "cc", "-c", "bad.c"]), "undeclared");
 }

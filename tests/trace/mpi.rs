@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::exports::otf_records;
-use crate::harness::CAIRN;
+use crate::harness::{CAIRN, Process, until};
 use crate::rig::{Bench, assert_has, calls, has, kinds, list, pick};
 
 const MIB: u64 = 1 << 20;
@@ -29,7 +29,7 @@ fn each_way_of_writing_gets_its_finding(family: &str) {
     };
 
     let report = trace("together");
-    assert_eq!(pick(&report, "findings complete"), json!([[], true]));
+    assert_eq!(pick(&report, "findings complete notes"), json!([[], true, []]));
     let file = bench.file(&report, "state");
     assert_eq!(pick(&file["mpi_io"], "opens writes bytes_written reads bytes_read"), json!([3, 3, 3 * MIB, 3, 300]));
     assert_eq!(file["bytes_written"], 3 * MIB);
@@ -53,10 +53,31 @@ fn each_way_of_writing_gets_its_finding(family: &str) {
 
     let report = trace("slow");
     assert_eq!(
-        evidence(&report, "slow_writer", "rank collective path others_bytes_written"),
+        evidence(&report, "slow_writer", "rank waited_in path others_bytes_written"),
         json!([2, "MPI_Barrier", bench.path("state"), MIB])
     );
     assert_has(&bench.ok(&["cairn", "trace", "report", "slow"]), "A slow writer holds up the others: rank 2 took");
+    assert_eq!(evidence(&trace("told"), "slow_writer", "rank waited_in"), json!([2, "MPI_Bcast"]));
+
+    let report = trace("split");
+    assert!(!kinds(&report).contains(&"one_rank"));
+    assert_eq!(pick(&report["totals"]["mpi_io"], "writes bytes_written bytes_read"), json!([7, 4 * MIB, 120]));
+    assert!(!report["files"].to_string().contains("/dev/shm/ucx"));
+}
+
+#[test]
+fn ranks_that_are_still_waiting_are_named_while_they_run_and_once_they_are_killed() {
+    let Some((bench, launcher)) = built("mpich") else { return };
+    let words = ["cairn", "trace", "run", "--out", "out", &launcher, "-n", "3", "./checkpoint", "killed"];
+    let (mut program, note) =
+        (Process::start(&mut bench.command(&words)), "2 processes had not returned from MPI_Barrier");
+    let report = || String::from_utf8(bench.run(&["cairn", "trace", "report", "out", "--json"]).stdout).unwrap();
+    until("they wait", || report().contains(note).then_some(()));
+    bench.write("seen", "");
+    assert!(!program.wait().success());
+    assert_has(&report(), note);
+    bench.ok(&["cairn", "trace", "export", "out", "--timeline", "t.svg"]);
+    assert_has(&bench.read("t.svg"), "Unfinished calls are drawn to the end");
 }
 
 #[test]
@@ -77,6 +98,8 @@ fn messages_have_their_true_sizes_and_ranks_and_otf_has_each_of_them() {
         let printed =
             bench.ok(&[&launcher, "-n", "3", CAIRN, "trace", "run", "--out", "out", "./checkpoint", "messages"]);
         assert_eq!(printed, "2 1 3 1\n");
+        let again = bench.run(&[&launcher, "-n", "3", CAIRN, "trace", "run", "--out", "out", "./checkpoint", "apart"]);
+        assert_has(&String::from_utf8_lossy(&again.stderr), "pass --append");
         let events = bench.events("out");
         let of_rank_0 =
             events.iter().filter(|event| event["pid"] == 1 && event["cat"] == "MPI" && event["args"]["bytes"].is_u64());

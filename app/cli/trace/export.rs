@@ -89,7 +89,8 @@ impl Args {
         let started = Time(set.origin.unwrap_or(0) as i64).floor(Duration::from_secs(1));
         let is_whole = set.gaps_in_counters().is_empty() && set.gaps_in_events().is_empty();
         let remark = if is_whole { "Heights are shares of the time" } else { "INCOMPLETE: some calls have no event" };
-        timeline.draw(&set.leader(0).trace.header.command, &format!("Time since {started}. {remark}."), format)
+        let open = if set.unfinished().is_empty() { "" } else { " Unfinished calls are drawn to the end." };
+        timeline.draw(&set.leader(0).trace.header.command, &format!("Time since {started}. {remark}.{open}"), format)
     }
 
     /// Puts all but the master file in place, so a trace that has that one is whole.

@@ -9,11 +9,23 @@ fn first_set(names: &[&str]) -> Option<String> {
     names.iter().filter_map(|name| env::var(name).ok()).find(|value| !value.is_empty())
 }
 
-/// The job and the launch, if this process is a rank. The library reads the same variables.
-pub fn as_rank() -> Option<(String, String)> {
-    let is_rank = first_set(&["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_STEP_ID"]).is_some();
-    let job = first_set(&["CAIRN_JOB", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"]);
-    is_rank.then(|| (job.unwrap_or_default(), first_set(&["PMIX_NAMESPACE", "SLURM_STEP_ID"]).unwrap_or_default()))
+pub struct Rank {
+    pub rank: u32,
+    pub job: String,
+    /// The launcher's name for this launch. It may be empty.
+    pub run: String,
+}
+
+/// `None` if this process is no rank. The library reads the same variables.
+pub fn as_rank() -> Option<Rank> {
+    let is_parallel =
+        first_set(&["SLURM_STEP_ID"]).is_some() && first_set(&["SLURM_STEP_NUM_TASKS"]) != Some("1".into());
+    let task = first_set(&["SLURM_PROCID"]).filter(|_| is_parallel);
+    Some(Rank {
+        rank: first_set(&["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"]).or(task)?.parse().ok()?,
+        job: first_set(&["CAIRN_JOB", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"]).unwrap_or_default(),
+        run: first_set(&["PMIX_NAMESPACE", "SLURM_STEP_ID"]).unwrap_or_default(),
+    })
 }
 
 fn is_open_mpi(program: &OsStr) -> bool {

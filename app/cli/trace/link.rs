@@ -34,7 +34,7 @@ fn wrapped(object: &[u8]) -> BTreeSet<&str> {
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let (mut command, words) = (Command::new(&self.command[0]), &self.command[1..]);
-        let does_not_link = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only", "-shared", "--version"];
+        let does_not_link = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only", "-shared", "-r", "--version"];
         if words.iter().any(|word| does_not_link.iter().any(|flag| word == flag)) {
             return Ok(become_command(command.args(words)));
         }

@@ -14,6 +14,7 @@ use cairn_proto::units::Size;
 use cairn_runtime::client::Emitter;
 use cairn_runtime::daemon::host_name;
 use cairn_spies::io::directory_of;
+use cairn_spies::io::format::CALLS;
 use cairn_spies::io::library::{LIBRARY, NAME, Settings, THIS_HOST};
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
@@ -108,17 +109,22 @@ impl Args {
         // AddressSanitizer refuses to start after another library.
         let mut sanitizer = OsString::from("verify_asan_link_order=0");
         std::env::var_os("ASAN_OPTIONS").into_iter().for_each(|own| sanitizer.extend([":".into(), own]));
-        Ok(vec![("LD_PRELOAD", preload), ("CAIRN_TRACE", dir.into()), ("ASAN_OPTIONS", sanitizer)])
+        let paused = ("CAIRN_TRACE_PAUSED", if self.paused { "1" } else { "0" }.into());
+        Ok(vec![("LD_PRELOAD", preload), ("CAIRN_TRACE", dir.into()), paused, ("ASAN_OPTIONS", sanitizer)])
     }
 
     /// A report would add them to the new ones.
     fn refuse_old_traces(&self, dir: &Path) -> Result<()> {
         let paths = Set::paths(dir).with_context(|| format!("cannot read the directory {}", shown(dir)))?;
         // Each rank may be started through this command. A few of the traces tell whose they are.
-        let is_foreign = |(job, run): (String, String)| {
-            let mut headers = paths.iter().take(8).filter_map(|path| Set::header(path).ok());
-            headers
-                .any(|header| header.rank.is_some() && !(job.starts_with(&header.job) && run.starts_with(&header.run)))
+        let is_foreign = |me: launcher::Rank| {
+            let headers = paths.iter().take(8).filter_map(|path| Set::header(path).ok());
+            headers.filter(|header| header.rank.is_some()).any(|header| {
+                // MPICH does not name its launches. But no rank of this one can have ended MPI without this rank.
+                let has_ended = header.by_call.iter().any(|&(number, _)| CALLS[number].name == "MPI_Finalize");
+                let is_of_launch = me.job.starts_with(&header.job) && me.run.starts_with(&header.run);
+                has_ended || !is_of_launch || header.rank == Some(me.rank)
+            })
         };
         if !self.append && !paths.is_empty() && launcher::as_rank().is_none_or(is_foreign) {
             bail!("{} holds traces already; choose another directory, or pass --append", shown(&self.out));

@@ -117,6 +117,8 @@ pub struct Header {
     pub command: String,
     /// The calls that were made, by their numbers.
     pub by_call: Vec<(usize, CallTotals)>,
+    /// An MPI call that had not returned, and its start.
+    pub unfinished: Option<(&'static Call, u64)>,
 }
 
 impl Header {
@@ -154,12 +156,16 @@ impl Header {
             run: fields.text::<64>(),
             command: fields.text::<592>(),
             by_call: Vec::new(),
+            unfinished: None,
         };
         if header.wall.checked_add(header.last).is_none_or(|end| end > i64::MAX as u64) {
             return Err("its header has impossible times".into());
         }
         let totals = |number| (number, CallTotals { calls: fields.u64(), nanos: fields.u64(), bytes: fields.u64() });
         header.by_call = (0..CALLS.len()).map(totals).filter(|(_, totals)| totals.calls > 0).collect();
+        let mut tail = Fields(&bytes[Header::SIZE - 24..]);
+        let call = CALLS.get(tail.u64() as usize).filter(|call| call.is_mpi);
+        header.unfinished = call.map(|call| (call, tail.u64().min(header.last)));
         Ok(header)
     }
 }

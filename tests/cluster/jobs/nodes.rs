@@ -158,6 +158,7 @@ fn a_condition_on_one_node_zooms_its_whole_job_and_the_records_bear_the_job() {
     });
     assert_eq!(cluster.json(&["zoom", "stop", "closer", "--job", "a"])["hosts"], "cn[1-2]");
     assert_has(&cluster.failure(&["zoom", "start", "closer"]), "say which with --job");
+    assert_has(&cluster.failure(&["zoom", "start", "closer", "--job", "run-cn1-1-2"]), "which holds no host");
 
     // A spy that is off can no longer say whose the node is.
     assert_eq!(cluster.json(&["zoom", "start", "closer", "--job", "b"])["hosts"], "cn3");

@@ -7,8 +7,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -125,6 +127,25 @@ static void handlers(void) {
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 0}, {0, 0}}, NULL);
 }
 
+/* Each time, a number that was closed out of the tracer's sight comes back for something else. */
+static void reused(void) {
+    char bytes[8];
+    int fd = create("duplicated"), ends[2];
+    FILE *stream = popen("echo", "r");
+    SHOW(read(fileno(stream), bytes, 8));
+    SHOW(pclose(stream));
+    int copy = fcntl(fd, F_DUPFD, 0);
+    fill(copy, 3);
+    SHOW(close(copy));
+    SHOW(fclose(fopen("first", "rm")));
+    fill(copy = fcntl(fd, F_DUPFD, 0), 2);
+    SHOW(syscall(SYS_close, copy));
+    SHOW(pipe(ends));
+    fill(ends[1], 1);
+    SHOW(read(ends[0], bytes, 8));
+    fill(memfd_create("memory", 0), 1);
+}
+
 static void no_descriptors(void) {
     int fd = create("crowded"), last = fd;
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){32, 32});
@@ -139,6 +160,7 @@ int main(int count, char **words) {
     children(words[0]);
     threads();
     handlers();
+    reused();
     no_descriptors();
     return 42;
 }

@@ -1,6 +1,7 @@
 /* Writes 1 MiB for each rank, in the way that its argument names. */
 #include <fcntl.h>
 #include <mpi.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,15 +43,46 @@ static void together(void) {
 }
 
 /* The last rank rewrites its part for half a second, as if its storage were slow. */
-static void slow(void) {
+static void write_slowly(void) {
     int fd = open("state", O_WRONLY | O_CREAT, 0666);
     MPI_Barrier(WORLD);
     double until = MPI_Wtime() + (rank == ranks - 1 ? 0.5 : 0);
     do
         if (pwrite(fd, part, PART, (off_t)rank * PART) != PART) MPI_Abort(WORLD, 1);
     while (MPI_Wtime() < until);
-    MPI_Barrier(WORLD);
     close(fd);
+}
+
+static void slow(void) {
+    write_slowly();
+    MPI_Barrier(WORLD);
+}
+
+static void told(void) {
+    write_slowly();
+    MPI_Bcast(part, 1, MPI_BYTE, ranks - 1, WORLD);
+}
+
+/* Rank 0 is killed once the test has seen the others wait for it. */
+static void killed(void) {
+    for (int tries = 0; rank == 0 && tries < 6000 && access("seen", F_OK); tries++) usleep(10000);
+    if (rank == 0) raise(SIGKILL);
+    MPI_Barrier(WORLD);
+}
+
+/* All write by calls that return at once, and rank 0 adds a part by one that does not. */
+static void split(void) {
+    MPI_File file;
+    MPI_Request request;
+    MPI_File_open(WORLD, "state", MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file);
+    MPI_File_iwrite_at_all(file, (MPI_Offset)rank * PART, part, PART / 2, MPI_BYTE, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_File_write_at_all_begin(file, (MPI_Offset)rank * PART + PART / 2, part, PART / 2, MPI_BYTE);
+    MPI_File_write_at_all_end(file, part, MPI_STATUS_IGNORE);
+    MPI_File_read_all_begin(file, part, 10, MPI_INT);
+    MPI_File_read_all_end(file, part, MPI_STATUS_IGNORE);
+    if (rank == 0) MPI_File_write_at(file, (MPI_Offset)ranks * PART, part, PART, MPI_BYTE, MPI_STATUS_IGNORE);
+    MPI_File_close(&file);
 }
 
 /* The others wait as long, but for a rank that is not writing. */
@@ -86,7 +118,8 @@ int main(int count, char **words) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } ways[] = {{"serial", serial}, {"apart", apart}, {"together", together}, {"slow", slow}, {"late", late}, {"messages", messages}};
+    } ways[] = {{"serial", serial}, {"apart", apart}, {"together", together}, {"slow", slow}, {"late", late},
+                {"told", told}, {"killed", killed}, {"split", split}, {"messages", messages}};
     MPI_Init(&count, &words);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &ranks);

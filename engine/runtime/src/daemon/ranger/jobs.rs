@@ -73,7 +73,11 @@ impl Ranger {
     ) -> Result<Json, String> {
         let (plan, at) = self.find(|graph| graph.zoom(&zoom))?;
         let (def, mut hosts, now) = (&plan.graph.zooms[at], self.hosts_of(job, only), clock::now().mono);
-        if hosts.is_empty() {
+        if hosts.is_empty() && job.starts_with(cairn_spies::jobs::RUN) {
+            return Err(format!(
+                "`{job}` is a `cairn job run`, which holds no host; name the scheduler's job around it"
+            ));
+        } else if hosts.is_empty() {
             return Err(format!("no host runs a job `{job}`{}", if only.is_some() { " of yours" } else { "" }));
         }
         if let Some(uid) = only {
