@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use cairn_proto::Mono;
 use serde::Deserialize;
 
 use crate::clock;
@@ -20,6 +21,8 @@ use crate::clock;
 const SLACK: Duration = Duration::from_secs(5);
 /// The same for the wish to read. A process that ends while its patrol restarts must leave its counters behind.
 const GRACE: Duration = Duration::from_secs(60);
+/// How long the file of an ended process stays after it is read. Spies open one by one, and a later one needs it too.
+const KEPT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -36,8 +39,8 @@ pub fn directory_of(socket: &Path) -> PathBuf {
 #[derive(Default)]
 struct Reader {
     wish: Option<(Level, u64)>,
-    /// The files whose last counters it has emitted.
-    finished: HashSet<OsString>,
+    /// The files whose last counters it has emitted, and when.
+    finished: HashMap<OsString, Mono>,
 }
 
 #[derive(Default)]
@@ -81,16 +84,23 @@ impl Seat {
     }
 
     pub fn has_finished(&self, name: &OsString) -> bool {
-        self.with(|reader| reader.finished.contains(name))
+        self.with(|reader| reader.finished.contains_key(name))
     }
 
     /// Notes the files of ended processes that this spy has read, and removes those that all spies have.
-    pub fn finish(&self, names: HashSet<OsString>) {
-        self.with(|reader| reader.finished = names.clone());
+    pub fn finish(&self, names: HashSet<OsString>, now: Mono) {
+        self.with(|reader| {
+            let since = |name: &OsString| (name.clone(), reader.finished.get(name).copied().unwrap_or(now));
+            reader.finished = names.iter().map(since).collect();
+        });
         let done: Vec<_> = {
             let rooms = rooms();
             let readers = || rooms.get(&self.dir).into_iter().flat_map(|room| room.readers.values());
-            names.into_iter().filter(|name| readers().all(|reader| reader.finished.contains(name))).collect()
+            let is_done = |name: &OsString| {
+                let first = readers().map(|reader| reader.finished.get(name)).min().flatten();
+                first.is_some_and(|&first| now.since(first) >= KEPT)
+            };
+            names.into_iter().filter(is_done).collect()
         };
         done.iter().for_each(|name| _ = fs::remove_file(self.dir.join(name)));
     }
@@ -142,4 +152,25 @@ fn open_control(dir: &Path) -> io::Result<File> {
         fs::set_permissions(dir, Permissions::from_mode(SHARED))?;
     }
     Ok(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_waits_for_a_spy_that_opens_after_another_has_read_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("a.live");
+        fs::write(&path, "").unwrap();
+        let stays_after = |seat: &Seat, seconds: u64| {
+            seat.finish(["a.live".into()].into(), Mono(seconds * 1_000_000_000));
+            path.exists()
+        };
+        let early = Seat::take(dir.path().into(), None);
+        assert!(stays_after(&early, 10));
+        let late = Seat::take(dir.path().into(), None);
+        assert!(stays_after(&early, 20));
+        assert!(!stays_after(&late, 21));
+    }
 }

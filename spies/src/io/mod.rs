@@ -130,7 +130,7 @@ impl Probe for Io {
                 _ => {}
             }
         }
-        self.seat.finish(finished);
+        self.seat.finish(finished, crate::clock::mono());
         Ok(())
     }
 }
