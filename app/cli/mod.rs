@@ -28,6 +28,7 @@ pub(crate) mod table;
 mod tap;
 mod test;
 mod trace;
+mod wrapped;
 mod zoom;
 
 use std::io::IsTerminal;

@@ -14,20 +14,13 @@ mod summary;
 pub mod text;
 mod waits;
 
+use cairn_proto::text::count;
+
 pub use self::set::Set;
 
 /// Nanoseconds as seconds.
 fn seconds(nanos: u64) -> f64 {
     nanos as f64 / 1e9
-}
-
-/// A number with its noun.
-fn count(number: impl TryInto<u64>, noun: &str) -> String {
-    match number.try_into().unwrap_or(u64::MAX) {
-        1 => format!("1 {noun}"),
-        number if noun.ends_with('s') => format!("{number} {noun}es"),
-        number => format!("{number} {noun}s"),
-    }
 }
 
 fn size(bytes: u64) -> String {

@@ -2,6 +2,16 @@
 
 use std::borrow::Cow;
 
+/// A number with its noun.
+#[doc(hidden)]
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        number if noun.ends_with('s') => format!("{number} {noun}es"),
+        number => format!("{number} {noun}s"),
+    }
+}
+
 /// Decodes a whole file: UTF-8, or UTF-16 behind a byte-order mark. The mark is dropped.
 ///
 /// # Errors

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, ExitStatus};
@@ -17,6 +17,7 @@ use cairn_spies::plugin::Verdict;
 
 use super::Socket;
 use crate::cli::Global;
+use crate::cli::wrapped::{cannot_run, exit_code};
 
 const EVERY: Duration = Duration::from_secs(30);
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -105,10 +106,7 @@ impl Args {
         let run = Run { command, facts, every: (!self.no_sampling).then_some(EVERY), numbers };
         let (record, status) = match run.run(tell.clone()) {
             Ok(ended) => ended,
-            Err(error) => {
-                eprintln!("error: cannot run {}: {error}", printable(&self.command[0].to_string_lossy()));
-                return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
-            }
+            Err(error) => return Ok(cannot_run(&self.command[0], &error)),
         };
         tell(Moment::Ran, &record);
         let heard = Heard { host: daemon::host_name(), time: clock::now().wall, record };
@@ -129,5 +127,5 @@ fn leave_as(status: ExitStatus) -> ExitCode {
     if let Some(signal) = status.signal() {
         Run::die_of(signal);
     }
-    ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+    exit_code(status)
 }

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use cairn_spies::io::library::STATIC_SOURCES;
 
-use super::{become_command, cannot_run};
+use super::become_command;
+use crate::cli::wrapped::{cannot_run, exit_code};
 
 /// Link a static program so that `cairn trace run` can trace its POSIX and stdio calls
 ///
@@ -46,15 +46,13 @@ impl Args {
             Ok(status) => {
                 ensure!(status.success(), "the tracer does not compile; it needs 64 bits and the GNU C library")
             }
-            Err(error) => return Ok(cannot_run(&compiler, &error)),
+            Err(error) => return Ok(cannot_run(&self.cc, &error)),
         }
         let bytes = fs::read(&object)?;
         let flag = String::from_iter(wrapped(&bytes).into_iter().map(|name| format!(",--wrap={name}")));
         Ok(match command.arg(&object).args(words).arg(format!("-Wl{flag}")).arg("-pthread").status() {
-            Ok(status) => {
-                ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
-            }
-            Err(error) => cannot_run(&command, &error),
+            Ok(status) => exit_code(status),
+            Err(error) => cannot_run(&self.command[0], &error),
         })
     }
 }

@@ -10,10 +10,10 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use cairn_proto::text::printable;
 use cairn_spies::io::library;
 
 use super::Global;
+use super::wrapped::cannot_run;
 use crate::trace::Set;
 use crate::trace::report::Report;
 
@@ -65,13 +65,7 @@ impl Command {
 /// Turns this process into a command, so that nothing stands between that and its signals or its exit status.
 fn become_command(command: &mut std::process::Command) -> ExitCode {
     let error = cairn_spies::inherited::hand_on(command).exec();
-    cannot_run(command, &error)
-}
-
-/// Says so, and gives the status that a shell would.
-fn cannot_run(command: &std::process::Command, error: &std::io::Error) -> ExitCode {
-    eprintln!("error: cannot run {}: {error}", printable(&command.get_program().to_string_lossy()));
-    ExitCode::from(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 })
+    cannot_run(command.get_program(), &error)
 }
 
 fn ensure_supported() -> anyhow::Result<()> {

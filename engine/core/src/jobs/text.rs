@@ -1,6 +1,6 @@
 //! A job's report, for people.
 
-use cairn_proto::text::printable;
+use cairn_proto::text::{count, printable};
 use cairn_proto::units::Size;
 use cairn_spies::jobs::Account;
 
@@ -21,10 +21,6 @@ pub fn duration(seconds: f64) -> String {
         (_, whole @ ..3600) => format!("{}m{:02}s", whole / 60, whole % 60),
         (_, whole) => format!("{}h{:02}m", whole / 3600, whole / 60 % 60),
     }
-}
-
-fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 struct Page<'a> {
@@ -148,7 +144,7 @@ impl Page<'_> {
         ];
         let processes = io.count("processes").unwrap_or(0);
         let lead = if io.is("complete") { "" } else { "so far, " };
-        let whole = format!("{lead}{processes} process{}: {}", if processes == 1 { "" } else { "es" }, moved(&io));
+        let whole = format!("{lead}{}: {}", count(processes, "process"), moved(&io));
         let files = page.parts("files");
         let named =
             files.iter().take(FILES).map(|file| format!("{}: {}", file.text("path").unwrap_or_default(), moved(file)));
