@@ -222,8 +222,8 @@ fn operation(event: &Event) -> u32 {
     };
     let flags = [
         (event.result.is_some_and(|result| result < 0), FAILED),
-        (name.starts_with("MPI_File_i"), ASYNCHRONOUS),
-        (name.ends_with("_all") || name.ends_with("_ordered"), COLLECTIVE),
+        (name.starts_with("MPI_File_i") || name.ends_with("_begin"), ASYNCHRONOUS),
+        (name.contains("_all") || name.contains("_ordered"), COLLECTIVE),
     ];
     flags.into_iter().fold(operation, |operation, (has, flag)| if has { operation | flag } else { operation })
 }

@@ -63,6 +63,9 @@ fn each_way_of_writing_gets_its_finding(family: &str) {
     assert!(!kinds(&report).contains(&"one_rank"));
     assert_eq!(pick(&report["totals"]["mpi_io"], "writes bytes_written bytes_read"), json!([7, 4 * MIB, 120]));
     assert!(!report["files"].to_string().contains("/dev/shm/ucx"));
+    bench.ok(&["cairn", "trace", "export", "split", "--otf", "split.otf"]);
+    let operations = &otf_records(&bench, "split.otf")["EndFileOperation"];
+    assert_eq!(operations.iter().filter(|line| line.contains("flags ASYNC, COLL")).count(), 9);
 }
 
 #[test]
