@@ -1,4 +1,5 @@
-//! Has the linker put the code of a patrol's every round side by side. See `bench/order-code`.
+//! Lists the web page's files, and has the linker put the code of a patrol's every round side by side. See
+//! `bench/order-code`.
 //!
 //! A patrol wakes with the processor's caches empty, so its cost goes by the pages that it touches.
 
@@ -22,7 +23,27 @@ fn linker_takes(argument: &str) -> Option<bool> {
     Some(rustc.output().ok()?.status.success())
 }
 
+/// An entry of Rust source for each file under `dir` that a browser may ask for.
+fn list(dir: &Path, prefix: &str) -> Vec<String> {
+    let mut entries = Vec::new();
+    for path in dir.read_dir().expect("the page has a directory").flatten().map(|entry| entry.path()) {
+        let name = format!("{prefix}{}", path.file_name().unwrap_or_default().display());
+        if path.is_dir() {
+            entries.extend(list(&path, &format!("{name}/")));
+        } else if [".html", ".css", ".js", ".json", ".svg"].iter().any(|ending| name.ends_with(ending)) {
+            entries.push(format!("({name:?}, include_str!({path:?}))"));
+        }
+    }
+    entries.sort();
+    entries
+}
+
 fn main() {
+    println!("cargo::rerun-if-changed=app/web/page");
+    let files = list(&Path::new(env!("CARGO_MANIFEST_DIR")).join("app/web/page"), "").join(",\n");
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
+    std::fs::write(out.join("page.rs"), format!("&[{files}]")).expect("the build's directory can be written");
+
     println!("cargo::rerun-if-changed=app/rounds.ld");
     let argument = format!("-T{}", Path::new(env!("CARGO_MANIFEST_DIR")).join("app/rounds.ld").display());
     if env::var("PROFILE").is_ok_and(|profile| profile == "release") && linker_takes(&argument) == Some(true) {

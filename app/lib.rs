@@ -19,7 +19,11 @@ mod live;
 mod plot;
 mod series;
 mod show;
+mod top;
 mod trace;
+mod watch;
+mod web;
+mod when;
 
 pub use cairn_core::Registry;
 pub use cairn_runtime::Error;

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use cairn_proto::text::printable;
 use cairn_proto::{Batch, Field, Record, Role, SchemaId, Time, Value};
+use serde_json::Value as Json;
 
 /// A lone record with more fields than this is a list and not a table.
 const WIDE: usize = 12;
@@ -104,6 +105,26 @@ fn aligned(cells: &[String], widths: &[usize], on_right: &[bool]) -> String {
         line.extend(if on_right { [&padding, cell, "  "] } else { [cell, &padding, "  "] });
     }
     line.truncate(line.trim_end().len());
+    line
+}
+
+/// A row of a query's result, by the rules of the `file` sink.
+pub(crate) fn csv_line(cells: &[Json]) -> Vec<u8> {
+    let mut line = Vec::new();
+    for (at, cell) in cells.iter().enumerate() {
+        line.extend((at > 0).then_some(b','));
+        match cell {
+            // A line with nothing on it would be passed over.
+            Json::Null => line.extend(if cells.len() == 1 { &b"null"[..] } else { b"" }),
+            Json::String(text) if text.parse::<Time>().is_ok_and(|time| time.to_string() == *text) => {
+                line.extend(text.as_bytes())
+            }
+            Json::String(text) => cairn_spies::write_csv_text(text, &mut line),
+            Json::Array(_) => line.extend(format!("\"{}\"", cell.to_string().replace('"', "\"\"")).as_bytes()),
+            other => line.extend(other.to_string().as_bytes()),
+        }
+    }
+    line.push(b'\n');
     line
 }
 

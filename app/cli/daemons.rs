@@ -14,10 +14,11 @@ use cairn_spies::plugin::Plugins;
 
 use super::remote::address;
 use super::scheduling::Scheduling;
+use super::web::Web;
 use super::{Global, diagnostics, logs};
 use crate::live;
 
-/// Run a graph on this host alone, or with no graph show this host live
+/// Run a graph on this host alone, or with no graph show this host live, here and on a web page
 ///
 /// This host belongs to every group, so a cluster's graph can be tried here. It ends when all its spies have ended.
 #[derive(clap::Args)]
@@ -35,6 +36,8 @@ pub struct Run {
     /// Look for plug-ins in this directory, before the working directory and the PATH; may be repeated
     #[arg(long, value_name = "DIR")]
     allow_exec: Vec<PathBuf>,
+    #[command(flatten)]
+    web: Web,
 }
 
 #[derive(clap::Args)]
@@ -54,6 +57,8 @@ pub struct Ranger {
     /// Whether the network and the stones share a thread [default: separate if it may use more than 2 CPUs]
     #[arg(long, value_name = "HOW", value_parser = ["shared", "separate"])]
     threads: Option<String>,
+    #[command(flatten)]
+    web: Web,
     #[command(flatten)]
     permit: Permissions,
     #[command(flatten)]
@@ -139,9 +144,10 @@ impl Run {
         };
         let Some(graph) = graph else { return Ok(ExitCode::FAILURE) };
         let (name, lasts) = (self.name.unwrap_or_else(daemon::host_name), self.lasts.map(|lasts| lasts.0));
+        let started = self.web.start(self.graph.is_none(), &registry)?;
         let _logs = (self.graph.is_none() && !global.json).then(logs::Hold::for_screen);
         let (socket, plugins) = (self.socket.socket, absolute(self.allow_exec));
-        daemon::run(RunOptions { dir: global.dir().ok(), name, graph, lasts, socket, plugins }, registry)?;
+        daemon::run(RunOptions { dir: global.dir().ok(), name, graph, lasts, socket, plugins, started }, registry)?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -152,7 +158,9 @@ impl Ranger {
         let roomy = || std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 2);
         let separate = self.threads.map_or_else(roomy, |how| how == "separate");
         let threads = if separate { Threads::Separate } else { Threads::Shared };
-        let options = RangerOptions { dir: global.dir()?, listen: self.listen, permit: self.permit.into(), threads };
+        let started = self.web.start(true, &registry)?;
+        let options =
+            RangerOptions { dir: global.dir()?, listen: self.listen, permit: self.permit.into(), threads, started };
         daemon::ranger(options, registry)?;
         Ok(ExitCode::SUCCESS)
     }

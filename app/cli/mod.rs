@@ -27,7 +27,9 @@ mod survey;
 pub(crate) mod table;
 mod tap;
 mod test;
+mod top;
 mod trace;
+mod web;
 mod wrapped;
 mod zoom;
 
@@ -52,7 +54,7 @@ struct Cli {
 }
 
 /// The flags that every command takes.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Options of every command")]
 struct Global {
     /// The directory for credentials and state [default: ~/.local/state/cairn]
@@ -91,6 +93,7 @@ enum Command {
     Tap(tap::Args),
     Emit(emit::Args),
     Status(status::Args),
+    Top(top::Args),
     Log(status::Log),
     #[command(subcommand)]
     Job(Box<job::Command>),
@@ -143,6 +146,7 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Tap(args) => args.run(&global),
         Command::Emit(args) => args.run(&global),
         Command::Status(args) => args.run(&global),
+        Command::Top(args) => args.run(&global, registry),
         Command::Log(args) => args.run(&global),
         Command::Job(args) => args.run(&global),
         Command::Trace(args) => args.run(&global),

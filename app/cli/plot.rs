@@ -195,7 +195,8 @@ impl Args {
         }
         self.conditions.into_iter().for_each(|(key, value)| keys.entry(key).or_default().push(value));
         let grid = Grid::new(from, to, steps)?;
-        let request = Request { table: self.table, fields, hosts: selection.hosts, keys, grid, raw: self.raw };
+        let request =
+            Request { table: self.table, fields, hosts: selection.hosts, keys, grid, raw: self.raw, of: None };
         let chart = source.chart(&request)?;
         warn_of(&chart.warnings);
 

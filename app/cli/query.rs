@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::Global;
 use super::remote::{Remote, warn_of};
-use crate::show::columns;
+use crate::show::{columns, csv_line};
 
 /// How many rows a table's columns are sized by. Later rows are printed as they come.
 const MEASURED_ROWS: usize = 1000;
@@ -107,25 +107,6 @@ fn for_people(value: &Value) -> String {
         Value::String(text) => printable(text).into(),
         other => printable(&other.to_string()).into(),
     }
-}
-
-fn csv_line(cells: &[Value]) -> Vec<u8> {
-    let mut line = Vec::new();
-    for (at, cell) in cells.iter().enumerate() {
-        line.extend((at > 0).then_some(b','));
-        match cell {
-            // A line with nothing on it would be passed over.
-            Value::Null => line.extend(if cells.len() == 1 { &b"null"[..] } else { b"" }),
-            Value::String(text) if text.parse::<cairn_proto::Time>().is_ok_and(|time| time.to_string() == *text) => {
-                line.extend(text.as_bytes())
-            }
-            Value::String(text) => cairn_spies::write_csv_text(text, &mut line),
-            Value::Array(_) => line.extend(format!("\"{}\"", cell.to_string().replace('"', "\"\"")).as_bytes()),
-            other => line.extend(other.to_string().as_bytes()),
-        }
-    }
-    line.push(b'\n');
-    line
 }
 
 impl<W: Write> Printer<W> {

@@ -1,7 +1,6 @@
 //! The flags that choose hosts and a stretch of history, for `export`, `plot` and `replay`.
 
 use std::sync::OnceLock;
-use std::time::UNIX_EPOCH;
 
 use cairn_core::graph::HostSet;
 use cairn_proto::Time;
@@ -11,6 +10,7 @@ use cairn_runtime::client::history::Selection;
 
 use super::Global;
 use super::remote::Remote;
+use crate::when;
 
 #[derive(clap::Args)]
 pub struct Range {
@@ -31,18 +31,11 @@ pub struct Range {
 /// Read once, so that `--from 2h --to 1h` is exactly an hour.
 pub fn now() -> Time {
     static NOW: OnceLock<Time> = OnceLock::new();
-    *NOW.get_or_init(|| Time(0) + UNIX_EPOCH.elapsed().unwrap_or_default())
+    *NOW.get_or_init(when::now)
 }
 
 pub fn moment(text: &str) -> Result<Time, String> {
-    let words = text.trim();
-    // `12:00:00` is also a duration, and would be taken for twelve hours ago.
-    let ago = Some(words.strip_suffix("ago").unwrap_or(words)).filter(|words| !words.contains(':'));
-    cairn_store::times::parse(text).or_else(|why| match ago.map(str::parse::<Span>) {
-        Some(Ok(span)) => Ok(now() - span.0),
-        _ if words == "now" => Ok(now()),
-        _ => Err(format!("{why}, or like 2h for that long ago")),
-    })
+    when::moment(text, now())
 }
 
 /// Reads `text` with the groups of a graph file that has passed its check. Its kinds need not be known here.

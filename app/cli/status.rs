@@ -118,6 +118,13 @@ fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
     });
     table::print(out, "\n", ["STONE", "HOSTS", "NOTE"], notes)?;
     spy::print(out, "\n", &status.troubled_spies)?;
+    let mut alerts: BTreeMap<&str, Vec<_>> = BTreeMap::new();
+    status.alerts.iter().for_each(|alert| alerts.entry(&alert.alert).or_default().push(alert));
+    let rows = alerts.into_iter().map(|(name, all)| {
+        let first = all.iter().map(|alert| to_the_second(&alert.since)).min().unwrap_or_default();
+        [name.into(), compress(all.iter().map(|alert| &alert.host)), first]
+    });
+    table::print(out, "\n", ["ALERT", "HOSTS", "SINCE"], rows)?;
     zoom::print(out, "\n", &status.zooms)?;
     hosts::print(out, "\n", &status.silences)
 }

@@ -8,6 +8,7 @@ mod tests;
 mod view;
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::OnceLock;
 
 use cairn_core::sink::{Outline, Sink, SinkError, SinkKind, Site};
 use cairn_core::stones::Setup;
@@ -20,9 +21,12 @@ use plain::Plain;
 
 const GRAPH: &str = include_str!("graph.toml");
 
+/// The address of the web page, for the foot of the screen. Logs do not show while that is drawn.
+pub static PAGE: OnceLock<String> = OnceLock::new();
+
 /// The built-in graph, which needs [`Screen`] in the registry. With `json` it prints its records instead.
 pub fn graph(json: bool, history: bool) -> String {
-    let graph = if history { GRAPH } else { GRAPH.split("[stones.history]").next().unwrap_or(GRAPH) };
+    let graph = if history { GRAPH } else { GRAPH.split("# The rest").next().unwrap_or(GRAPH) };
     if json { graph.replace("kind = \"screen\"", "kind = \"file\"\npath = \"-\"") } else { graph.into() }
 }
 
@@ -88,7 +92,13 @@ impl Sink for Terminal {
         let (width, rows) = terminal_size::terminal_size_of(io::stdout()).map_or((80, 24), |(w, h)| (w.0, h.0));
         // The cursor rests on a row below, and writing in the last column makes some terminals wrap.
         (self.look.width, self.look.height) = (usize::from(width.max(2)) - 1, usize::from(rows.max(2)) - 1);
-        let lines = view::draw(&self.latest, self.look);
+        // An address that is cut short is of no use, so it takes as many rows as it needs.
+        let address = PAGE.get().map(|address| format!("Web page: {address}"));
+        let below = address.as_ref().map_or(0, |line| 1 + line.len().div_ceil(self.look.width + 1));
+        let address = address.filter(|_| below < self.look.height / 2);
+        let height = self.look.height - address.as_ref().map_or(0, |_| below);
+        let mut lines = view::draw(&self.latest, Look { height, ..self.look });
+        lines.extend(address.into_iter().flat_map(|line| [String::new(), line]));
         if lines == self.shown {
             return Ok(());
         }

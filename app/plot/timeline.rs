@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
+use serde_json::{Value as Json, json};
 
 use super::axes::Axis;
 use super::canvas::{Canvas, Format, Shape};
@@ -75,6 +76,19 @@ impl Timeline {
     /// `weight` is the part of the row that belongs to whoever was active.
     pub fn add(&mut self, row: usize, activity: Activity, time: Range<u64>, weight: f64) {
         self.cover(row, time, |column, part| column.shares[activity as usize] += part * weight);
+    }
+
+    /// For a page that draws it: each row's columns, which are null where no process lived, and else have a share of the
+    /// time for each activity. The shortest call still has some.
+    pub fn shares(&self) -> Json {
+        let rounded = |share: f64| (share * 1000.0).ceil() / 1000.0;
+        let column = |column: &Column| json!(column.is_alive.then(|| column.shares.map(rounded)));
+        let rows = self
+            .rows
+            .iter()
+            .map(|(name, all)| json!({ "name": name, "columns": Json::from_iter(all.iter().map(column)) }));
+        let (from, to) = (self.range.start as f64 / 1e9, self.range.end as f64 / 1e9);
+        json!({ "from": from, "to": to, "activities": KEYS.map(|key| key.0), "rows": Json::from_iter(rows) })
     }
 
     pub fn draw(self, title: &str, caption: &str, format: Format) -> Result<Vec<u8>> {

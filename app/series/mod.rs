@@ -2,6 +2,7 @@
 //!
 //! A [`Source`] is the store or a Prometheus-compatible server. Memory goes with series × steps, never with records.
 
+mod live;
 mod prometheus;
 mod rates;
 mod steps;
@@ -13,9 +14,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use cairn_core::graph::HostSet;
-use cairn_proto::Time;
+use cairn_proto::text::printable;
+use cairn_proto::{Record, Time};
+use cairn_runtime::sinks::metrics::label_value;
 use serde_json::{Value, json};
 
+pub use self::live::{Meter, Reading};
 pub use self::prometheus::Prometheus;
 
 /// Prometheus answers with at most 11,000 points a series.
@@ -47,6 +51,8 @@ pub struct Request {
     pub grid: Grid,
     /// Whether a counter gives its total and not its rate.
     pub raw: bool,
+    /// Another field, of which each value is given as a percentage. Only the store can do that.
+    pub of: Option<String>,
 }
 
 /// Equal steps. Each includes its start and not its end.
@@ -167,7 +173,7 @@ impl serde::Serialize for Series {
 }
 
 /// The order that has `cn9` before `cn10`.
-fn natural(a: &str, b: &str) -> Ordering {
+pub fn natural(a: &str, b: &str) -> Ordering {
     fn parts(text: &str) -> impl Iterator<Item = (usize, &[u8])> {
         text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(|part| {
             let digits = &part[part.iter().take_while(|&&byte| byte == b'0').count()..];
@@ -180,6 +186,29 @@ fn natural(a: &str, b: &str) -> Ordering {
 /// The unit of a counter's rate, as the `rate` stone gives it.
 fn per_second(unit: &str) -> String {
     format!("{}/s", if unit.is_empty() { "1" } else { unit })
+}
+
+/// A number as it is, or as a percentage of the record's field `of`.
+fn share(number: f64, record: Record<'_>, of: Option<&str>) -> Option<f64> {
+    of.map_or(Some(number), |of| Some(100.0 * number / record.get(of).as_f64()?)).filter(|share| share.is_finite())
+}
+
+/// Why a field is no share of another.
+pub fn unlike(part: &str, whole: &str) -> String {
+    format!(
+        "only one of `{}` and `{}` is a counter, so one is no share of the other",
+        printable(part),
+        printable(whole)
+    )
+}
+
+/// The keys of a record that are not null or empty, by name.
+fn keys_of(record: Record<'_>) -> Keys {
+    let schema = record.schema();
+    let keys = schema.keys().map(|at| (schema.fields()[at].name.clone(), label_value(record.at(at)).into_owned()));
+    let mut keys: Keys = keys.filter(|(_, value)| !value.is_empty()).collect();
+    keys.sort();
+    keys
 }
 
 #[cfg(test)]

@@ -255,6 +255,7 @@ mod tests {
             keys: [("a\"}".to_owned(), vec!["x\"} or up{a=\"\n.*".to_owned()])].into(),
             grid: Grid::new(Time(0), Time(1), 1).unwrap(),
             raw: false,
+            of: None,
         };
         assert_eq!(matchers(&request("a.b,c1")), r#"a=~"x\"\\} or up\\{a=\"\n\\.\\*",host=~"a\\.b|c1""#);
         assert!(matchers(&request("cn[0001-9000]")).ends_with(r#"host=~"cn[0-9][0-9][0-9][0-9]""#));

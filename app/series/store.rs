@@ -8,11 +8,10 @@ use cairn_proto::kind::Problem;
 use cairn_proto::text::printable;
 use cairn_proto::{Batch, Record, Role, Time, Value};
 use cairn_runtime::client::history::{Column, History, Reply, Selection, Table};
-use cairn_runtime::sinks::metrics::label_value;
 
 use super::rates::Rates;
 use super::steps::{SLACK, Sample, Steps};
-use super::{Chart, Grid, Keys, Request, Series, Source, per_second};
+use super::{Chart, Grid, Keys, Request, Series, Source, keys_of, per_second, share, unlike};
 use crate::cli::find_table;
 
 /// How far outside the range it looks for a counter's baseline, and for the samples that reach into the range:
@@ -30,6 +29,14 @@ impl Source for History {
     fn chart(&self, request: &Request) -> Result<Chart> {
         let table = find_table(self, &request.table)?;
         let columns = request.fields.iter().map(|name| plotted(&table, name)).collect::<Result<Vec<_>>>()?;
+        let whole = request.of.as_ref().map(|name| plotted(&table, name)).transpose()?;
+        let is_counter = |column: &Column| column.role == "counter";
+        if let Some((part, whole)) =
+            whole.and_then(|whole| Some((columns.iter().find(|it| is_counter(it) != is_counter(whole))?, whole)))
+        {
+            bail!("{}", unlike(&part.field, &whole.field));
+        }
+        let request = &Request { of: whole.map(|column| column.field.clone()), ..request.clone() };
         let keys: Vec<&str> = table.columns.iter().filter(|it| it.role == "key").map(|it| it.field.as_str()).collect();
         // As `remote_write` does, it leaves the name `index` to a key that has it.
         let index = if keys.contains(&"index") { "array_index" } else { "index" };
@@ -43,7 +50,7 @@ impl Source for History {
             hosts: request.hosts.clone(),
             from: request.grid.from - margin(&request.grid),
             to: request.grid.to() + margin(&request.grid),
-            fields: Some(columns.iter().map(|column| column.field.clone()).collect()),
+            fields: Some(columns.iter().chain(&whole).map(|column| column.field.clone()).collect()),
             ..Selection::new(&table.name)
         };
         let mut sums =
@@ -64,6 +71,7 @@ impl Source for History {
                 keys.extend(item.map(|item| (index.to_owned(), item.to_string())));
                 keys.sort();
                 let unit = if role == "counter" && !request.raw { per_second(unit) } else { unit.clone() };
+                let unit = if whole.is_some() { "%".into() } else { unit };
                 let field = request.fields[field].clone();
                 series.push(Series { field, host: host.clone(), keys, unit, points: steps.finish() });
             }
@@ -141,10 +149,7 @@ impl Sums<'_> {
 
     /// `fields` has each one's place in the request and in the schema. A rate comes with the record that it is of.
     fn add(&mut self, record: Record<'_>, fields: &[(usize, usize)], sampled: Option<Record<'_>>) -> Result<()> {
-        let (Request { grid, keys: wanted, .. }, schema) = (self.request, record.schema());
-        let keys = schema.keys().map(|at| (schema.fields()[at].name.clone(), label_value(record.at(at)).into_owned()));
-        let mut keys: Keys = keys.filter(|(_, value)| !value.is_empty()).collect();
-        keys.sort();
+        let (Request { grid, keys: wanted, of, .. }, keys) = (self.request, keys_of(record));
         let value_of = |name: &str| keys.iter().find(|key| key.0 == name).map_or("", |key| &key.1);
         if wanted.iter().any(|(name, values)| name != self.index && values.iter().all(|it| it != value_of(name))) {
             return Ok(());
@@ -172,7 +177,8 @@ impl Sums<'_> {
                 value => (vec![value], false),
             };
             for (item, value) in values.iter().enumerate().map(|(at, value)| (is_array.then_some(at), value)) {
-                let Some(number) = value.as_f64().or(value.as_bool().map(f64::from)) else { continue };
+                let number = value.as_f64().or(value.as_bool().map(f64::from));
+                let Some(number) = number.and_then(|number| share(number, record, of.as_deref())) else { continue };
                 if wanted.get(self.index).zip(item).is_some_and(|(values, at)| !values.contains(&at.to_string())) {
                     continue;
                 }

@@ -72,6 +72,11 @@ impl<'a> Report<'a> {
         Report { set, summary, findings, gaps: set.gaps_in_counters(), notes, by_process }
     }
 
+    /// The findings, with what a reader must know to weigh them.
+    pub fn verdict(&self) -> Json {
+        json!({ "findings": self.findings, "complete": self.gaps.is_empty(), "missing": self.gaps, "notes": self.notes })
+    }
+
     fn who(&self, lane: usize) -> Json {
         let (rank, header) = (self.set.lanes[lane].rank, &self.set.leader(lane).trace.header);
         let (launch, rank) = rank.map(|(launch, rank)| (launch + 1, rank)).unzip();

@@ -75,6 +75,11 @@ impl Set {
     }
 
     pub fn open(dir: &Path) -> Result<Set> {
+        Set::open_some(dir, |_| true)
+    }
+
+    /// Leaves out the processes that are not `wanted`.
+    pub fn open_some(dir: &Path, wanted: impl Fn(&Header) -> bool) -> Result<Set> {
         let shown = printable(&dir.to_string_lossy()).into_owned();
         let paths = Set::paths(dir).with_context(|| format!("cannot read the directory {shown}"))?;
         let is_ours = !paths.is_empty() || dir.join("lib/settings").exists();
@@ -83,6 +88,7 @@ impl Set {
         for path in paths {
             let is_empty = path.metadata().is_ok_and(|file| file.len() == 0);
             match Trace::open(path.clone()) {
+                Ok(trace) if !wanted(&trace.header) => {}
                 Ok(trace) => {
                     damaged.extend(trace.damage.clone().map(|why| (path, why)));
                     traces.push(trace);

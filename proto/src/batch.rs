@@ -227,6 +227,23 @@ impl Batch {
         Batch::from_parts(self.schema.clone(), parts)
     }
 
+    /// A copy with only the fields of `schema`, which it must have, with the same types.
+    #[doc(hidden)]
+    pub fn narrowed(&self, schema: &Schema) -> Batch {
+        let own = |field: &crate::Field| column::field(self.schema.position(&field.name).expect("the field is there"));
+        let mut parts = Parts::zeroed(schema, self.len());
+        for (into, from) in (0..column::field(0)).chain(schema.fields().iter().map(own)).enumerate() {
+            let (ty, source) = (self.column_type(from), self.column(from));
+            for row in 0..self.len() {
+                let slot = source.get(row);
+                let slot =
+                    slot.map(|slot| if ty.on_heap() { parts.heap.import(ty, &self.parts.heap, slot) } else { slot });
+                parts.set(into, row, slot);
+            }
+        }
+        Batch::from_parts(schema.clone(), parts)
+    }
+
     /// A copy of a run of rows.
     pub fn slice(&self, rows: Range<usize>) -> Batch {
         self.take(&rows.map(|row| row as u32).collect::<Vec<_>>())

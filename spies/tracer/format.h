@@ -91,7 +91,8 @@ enum event_flag {
     BEGINS = 64      /* no number: the call has only begun, and others may lie inside it */
 };
 
-/* A live file is a header and these slots, of which the header's `events` are in use. Slot 0 stands for other files. */
+/* A live file is a header and these slots, of which the header's `events` are in use. Slot 0 stands for other files.
+ * In place of `by_call` it has the name of the trace directory, if that fits. */
 #define LIVE_SLOTS 64
 #define LIVE_SLOT_SIZE 640
 

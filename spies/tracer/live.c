@@ -98,6 +98,7 @@ static void create_live(struct process *p) {
     syscall(SYS_madvise, p->live, LIVE_SIZE, MADV_DONTFORK);
     size_t magic = sizeof p->live->magic;
     memcpy((char *)p->live + magic, (char *)p->header + magic, offsetof(struct header, by_call) - magic);
+    if (strlen(settings.dir) < sizeof p->live->by_call) strcpy((char *)p->live->by_call, settings.dir);
     p->live->events = 1;
     catch_up(p);
     __atomic_thread_fence(__ATOMIC_SEQ_CST);

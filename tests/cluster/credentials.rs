@@ -30,7 +30,8 @@ async fn the_ranger_refuses_each_request_that_a_role_does_not_cover() {
     for role in ["patrol", "relay", "ranger", "viewer"] {
         let connection = cluster.dial(&format!("{role}.pem")).await;
         for what in changes.iter().chain(&looks) {
-            let request = Purpose::Request(wire::Request { user: "root".into(), what: Some(what.clone()) });
+            let request =
+                Purpose::Request(wire::Request { user: "root".into(), what: Some(what.clone()), pass: vec![0; 32] });
             let (_writer, mut reader) = open(&connection, &hello("", request)).await;
             match reader.next::<wire::Response>().await.unwrap().unwrap().what.unwrap() {
                 response::What::Json(_) => assert!(role == "viewer" && looks.contains(what), "{role}: {what:?}"),

@@ -64,7 +64,7 @@ fn a_tap_chooses_records_where_their_stream_is_and_sees_each_once() {
     );
     let tap = |id, stream: &str, hosts: &str, condition: &str| {
         let (stream, hosts, condition) = (stream.into(), hosts.into(), condition.into());
-        wire::Tap { id, stream, hosts, condition }
+        wire::Tap { id, stream, hosts, condition, ..Default::default() }
     };
     world.tap(vec![tap(1, "sequence", "cn2", "seq >= 2"), tap(2, "twice", "cn3", "seq == 2")]);
     world.run_for(ms(4500));

@@ -124,6 +124,12 @@ pub struct Header {
 impl Header {
     pub const SIZE: usize = 4096;
 
+    /// In the header of a live file, the trace directory. It is empty if that is not known.
+    pub fn directory(bytes: &[u8]) -> String {
+        const BY_CALL: usize = 127 * 24;
+        Fields(&bytes[Header::SIZE - 24 - BY_CALL..]).text::<BY_CALL>()
+    }
+
     pub fn parse(bytes: &[u8]) -> Result<Header, String> {
         let mut fields = Fields(bytes.strip_prefix(MAGIC).ok_or("it is not a trace of Cairn's")?);
         if bytes.len() < Header::SIZE {

@@ -58,6 +58,7 @@ const FIELDS: &[Spec] = &[
     Spec::counter("small_writes", "", "Writes of 10 KiB or less."),
     Spec::counter("sequential_reads", "", "Reads that began where the one before ended."),
     Spec::counter("sequential_writes", "", "Writes that began where the one before ended."),
+    Spec::text("traces", "The directory of its trace."),
 ];
 
 #[derive(Deserialize)]
@@ -170,6 +171,7 @@ fn read_process(path: &Path) -> Result<(Vec<Item>, bool), String> {
         .with("job", named(&header.job))
         .with("within", named(&header.within))
         .with("rank", header.rank)
+        .with("traces", named(&Header::directory(&bytes)))
         .with("level", if header.records_events { "events" } else { "counters" })
         .with("ended", has_ended)
         .with("whole", header.uncounted == 0 && header.troubles & trouble::NO_STDIO == 0);

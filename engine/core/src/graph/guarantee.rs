@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::routes::Leg;
-use super::{Body, Graph, RouteId, Routes};
+use super::{Body, Graph, RouteId, Routes, StreamId};
 use crate::stones::Memory;
 
 /// What reaches the end of a route, apart from what is declared lost.
@@ -45,6 +45,9 @@ pub struct Promise {
     pub guarantee: Guarantee,
     /// The stones that keep it from promising more, each with the reason.
     pub caveats: Vec<String>,
+    /// Where its records wait: each stream that a bridge or a hop brings to a stone, with that stone's position.
+    #[serde(skip)]
+    pub crossings: Vec<(StreamId, usize)>,
 }
 
 impl Routes {
@@ -88,6 +91,18 @@ impl Routes {
                 ));
             }
         }
-        Promise { id: first.id, route: self.name(graph, first), guarantee, caveats }
+        let crossings = self.onward(first).flat_map(|leg| self.crossings(graph, leg)).collect();
+        Promise { id: first.id, route: self.name(graph, first), guarantee, caveats, crossings }
+    }
+
+    fn crossings(&self, graph: &Graph, leg: &Leg) -> Vec<(StreamId, usize)> {
+        let gate = &self.gates[leg.gate];
+        if let Some(input) = gate.hop {
+            return vec![(graph.stones[gate.stone].from[input], gate.stone)];
+        }
+        let stream = graph.stones[gate.stone].outputs[0];
+        let readers = graph.streams[stream.0].readers.iter().map(|reader| reader.0);
+        let on_the_way = readers.filter(|stone| leg.steps.contains(stone) || leg.stage.exit == Some(*stone));
+        on_the_way.map(|stone| (stream, stone)).collect()
     }
 }

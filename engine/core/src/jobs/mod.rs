@@ -10,6 +10,6 @@ mod traced;
 pub use self::listing::{Filter, Listing};
 pub use self::report::{Heard, report};
 pub use self::rur::write_rur;
-pub use self::text::{describe, duration};
+pub use self::text::{describe, duration, outline};
 pub(crate) use self::totals::{Fit, Totals};
 pub use self::traced::Traced;

@@ -25,7 +25,8 @@ pub fn duration(seconds: f64) -> String {
 
 struct Page<'a> {
     job: &'a Account,
-    text: String,
+    /// Each with its label, which is empty if it goes on from the line before.
+    lines: Vec<(String, String)>,
 }
 
 /// A figure with its unit, which its name gives.
@@ -58,7 +59,7 @@ impl Page<'_> {
     fn line(&mut self, label: &str, parts: impl IntoIterator<Item = String>) {
         let parts: Vec<String> = parts.into_iter().collect();
         if !parts.is_empty() {
-            self.text += &format!("  {label:<11} {}\n", printable(&parts.join(", ")));
+            self.lines.push((label.into(), parts.join(", ")));
         }
     }
 
@@ -135,7 +136,7 @@ impl Page<'_> {
             let sides = [side("bytes_read", "reads", "read"), side("bytes_written", "writes", "written")];
             sides.into_iter().flatten().collect::<Vec<_>>().join(", ")
         };
-        let page = Page { job: &io, text: String::new() };
+        let page = Page { job: &io, lines: Vec::new() };
         let times = [
             "{read_seconds} reading",
             "{write_seconds} writing",
@@ -176,7 +177,7 @@ impl Page<'_> {
             format!(
                 "{}: {}",
                 step.text("step").unwrap_or_default(),
-                Page { job: step, text: String::new() }.phrases(&parts).join(", ")
+                Page { job: step, lines: Vec::new() }.phrases(&parts).join(", ")
             )
         };
         let more = (steps.len() > LISTED).then(|| format!("and {} more", steps.len() - LISTED));
@@ -253,7 +254,14 @@ impl Page<'_> {
 
 /// A report or a row of `reduce`, as lines in which no text of a user's can act.
 pub fn describe(job: &Account) -> String {
-    let mut page = Page { job, text: String::new() };
+    let (heading, lines) = outline(job);
+    let lines = lines.iter().map(|(label, text)| format!("  {label:<11} {}\n", printable(text)));
+    format!("{}\n{}", printable(&heading), lines.collect::<String>())
+}
+
+/// The heading of that text, and each line with its label. An empty label goes on from the line before.
+pub fn outline(job: &Account) -> (String, Vec<(String, String)>) {
+    let mut page = Page { job, lines: Vec::new() };
     let heading = page.phrases(&["Job {job}", " step {step}", ", {name}"]).concat();
     let state = match job.count("exit_code") {
         _ if job.time("ended").is_none() => "running".into(),
@@ -261,7 +269,6 @@ pub fn describe(job: &Account) -> String {
         Some(code) => format!("ended with exit code {code}"),
         None => "ended".into(),
     };
-    page.text = format!("{}: {state}\n", printable(&heading));
     page.say("Command", &["{command}"]);
     let owner = if job.text("user").is_some() { "{user}" } else { "uid {uid}" };
     page.say(
@@ -286,5 +293,5 @@ pub fn describe(job: &Account) -> String {
     page.details();
     page.advice();
     page.completeness();
-    page.text
+    (format!("{heading}: {state}"), page.lines)
 }

@@ -1,12 +1,12 @@
 //! The I/O of a job's traced processes, from the records of the `io` spy.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use cairn_proto::{Record, Time};
 use serde_json::{Value as Json, json};
 
-/// How many files a report names.
+/// How many files and trace directories a report names.
 const LISTED: usize = 10;
 /// The counters that are summed. The times, in nanoseconds, come last.
 const SUMS: [&str; 9] = [
@@ -28,6 +28,7 @@ struct Process {
     time: Time,
     is_final: bool,
     is_whole: bool,
+    traces: Option<String>,
     files: HashMap<String, Sums>,
 }
 
@@ -50,7 +51,8 @@ impl Traced {
         let is_final = record.get("ended").as_bool() == Some(true);
         if (is_final, record.time()) > (process.is_final, process.time) {
             let is_whole = record.get("whole").as_bool() != Some(false);
-            *process = Process { time: record.time(), is_final, is_whole, files: HashMap::new() };
+            let traces = record.get("traces").as_str().map(String::from);
+            *process = Process { time: record.time(), is_final, is_whole, traces, files: HashMap::new() };
         }
         if (is_final, record.time()) == (process.is_final, process.time) {
             process.files.insert(record.get("path").as_str().unwrap_or_default().into(), SUMS.map(number));
@@ -84,6 +86,8 @@ impl Traced {
         report["files"] =
             files.iter().take(LISTED).map(|(path, sums)| spelled(json!({ "path": path }), *sums)).collect();
         report["more_files"] = files.len().saturating_sub(LISTED).into();
+        let traces = BTreeSet::from_iter(self.0.values().filter_map(|process| process.traces.as_deref()));
+        report["traces"] = traces.into_iter().take(LISTED).collect();
         report
     }
 }

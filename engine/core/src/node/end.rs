@@ -70,7 +70,7 @@ pub(super) struct End {
     sink: Option<Sink>,
     /// `None` once the sink's last checkpoint is back. Until then, the plans that wait to be wired.
     unopened: Option<Vec<Arc<Plan>>>,
-    pipeline: Pipeline,
+    pub pipeline: Pipeline,
     progress: Progress,
     /// Marks whose records are not all here yet.
     early: BTreeMap<(u64, String), Mark>,

@@ -8,12 +8,14 @@ use cairn_proto::wire::{self, reply::Answer};
 use cairn_proto::{Batch, Now};
 
 use super::builtin::{Costs, Event};
+use super::flows::Flows;
 use super::links::Links;
 use super::plan::Plans;
 use super::roster::Roster;
 use super::taps::Taps;
 use super::zooms::Zooms;
 use super::{Downlink, Effect, Epoch, Level, Parcel, Peer, Plan, Spool, Uplink};
+use crate::graph::StreamId;
 use crate::graph::routes::hash;
 use crate::graph::{HostSet, RouteId};
 use crate::stones::Output;
@@ -108,6 +110,7 @@ pub(super) struct Env {
     pub links: Links,
     pub roster: Roster,
     pub taps: Taps,
+    pub flows: Flows,
     pub zooms: Zooms,
     pub spool: Option<Box<dyn Spool>>,
     pub effects: VecDeque<Effect>,
@@ -132,6 +135,7 @@ impl Env {
             plans: Plans::new(Plan::empty()),
             roster: Roster::default(),
             taps: Taps::default(),
+            flows: Flows::default(),
             zooms: Zooms::default(),
             spool: options.spool,
             effects: VecDeque::new(),
@@ -195,9 +199,11 @@ impl Env {
         }
     }
 
-    /// Shows a stream's records to its subscribers and to the zooms that watch it.
+    /// Counts a stream's records, and shows them to its subscribers and to the zooms that watch it.
     #[inline]
-    pub fn observe(&mut self, stream: &str, batch: &Batch) {
+    pub fn observe(&mut self, plan: &Plan, stream: StreamId, batch: &Batch) {
+        self.flows.count(&self.plans.current, plan, stream, batch.len(), self.now.mono);
+        let stream = &plan.graph.streams[stream.0].name;
         self.taps.observe(stream, batch, &self.me, &mut self.effects);
         self.zooms.observe(stream, batch, self.now.wall);
     }

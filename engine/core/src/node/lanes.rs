@@ -217,6 +217,10 @@ impl Lanes {
         self.relays.values().map(Relay::bytes).sum()
     }
 
+    pub fn pipelines(&self) -> impl Iterator<Item = &Pipeline> {
+        self.ends.values().map(|end| &end.pipeline).chain(self.relays.values().map(|relay| &relay.pipeline))
+    }
+
     pub fn report(&self) -> Vec<wire::SinkReport> {
         self.ends.values().filter_map(End::report).collect()
     }

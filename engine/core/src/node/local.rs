@@ -24,7 +24,7 @@ pub(super) struct Local {
     switches: Switches,
     /// When a command's lease ends.
     recheck: Option<Mono>,
-    pipeline: Pipeline,
+    pub pipeline: Pipeline,
     /// Whether a local stone needs progress.
     has_memory: bool,
     /// The buffers that a zoom holds open.

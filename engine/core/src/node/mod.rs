@@ -6,12 +6,14 @@
 //! Records begin in `local`, wait in an `outbox`, and cross to the `lanes` of the next host or of the same one. A lane
 //! is a `relay`, which holds them until the next hop has settled them, or an `end`, which settles them.
 
+mod alerts;
 mod arbiter;
 mod baseline;
 mod builtin;
 mod coverage;
 mod end;
 mod env;
+mod flows;
 mod gates;
 mod io;
 mod jobs;
@@ -181,12 +183,18 @@ impl Node {
 
     /// Its state and its counts, as of the last input.
     pub fn report(&self) -> wire::Report {
+        let mut alerts = alerts::Alerts::default();
+        self.lanes.pipelines().chain([&self.local.pipeline]).for_each(|stones| stones.firing(&self.env, &mut alerts));
+        let (alerts, more_alerts) = alerts.finish();
         wire::Report {
             epoch: self.plan().epoch.0,
             spies: self.local.report(&self.env),
             routes: self.local.gates.report(&self.env),
             stones: self.env.stones.values().cloned().collect(),
             sinks: self.lanes.report(),
+            flows: self.env.flows.report(self.env.now.mono),
+            alerts,
+            more_alerts,
         }
     }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use cairn_proto::{Batch, Mono, Time};
 
+use super::alerts::Alerts;
 use super::env::Env;
 use super::{Downlink, Epoch, Level, Plan};
 use crate::graph::routes::{LaneId, Reader};
@@ -168,7 +169,7 @@ impl Pipeline {
 
     fn spread(&mut self, wiring: &Wiring, stream: StreamId, batch: Batch, pass: Pass, env: &mut Env) {
         if pass == Pass::Live && self.witnesses(&wiring.plan, stream) {
-            env.observe(&wiring.plan.graph.streams[stream.0].name, &batch);
+            env.observe(&wiring.plan, stream, &batch);
         }
         if let Some((&last, others)) = wiring.targets[stream.0].split_last() {
             others.iter().for_each(|&target| self.give(wiring, target, batch.clone(), pass, env));
@@ -272,6 +273,20 @@ impl Pipeline {
     /// Drops a sender's copies.
     pub fn forget(&mut self, link: Downlink) {
         self.instances.iter_mut().flatten().for_each(|instance| _ = instance.apart.remove(&link));
+    }
+
+    /// Tells of each group that fires in the `alert` stones whose records this pipeline shows.
+    pub fn firing(&self, env: &Env, alerts: &mut Alerts) {
+        let Some(wiring) = self.leading(env).and_then(|plan| self.wirings.get(&plan.epoch)) else { return };
+        for &stone in &wiring.steps {
+            let def = &wiring.plan.graph.stones[stone];
+            let is_shown = def.outputs.first().is_some_and(|&stream| self.witnesses(&wiring.plan, stream));
+            if let Some(instance) =
+                wiring.slots[stone].and_then(|slot| self.instances[slot].as_ref().filter(|_| is_shown))
+            {
+                instance.stone.firing(&mut |host, since| alerts.add(&def.name, host, since));
+            }
+        }
     }
 
     pub fn deadline(&self) -> Option<Mono> {

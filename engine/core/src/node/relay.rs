@@ -49,7 +49,7 @@ struct Lot {
 
 pub(super) struct Relay {
     next: RouteId,
-    pipeline: Pipeline,
+    pub pipeline: Pipeline,
     progress: Progress,
     stages: BTreeMap<Epoch, (Arc<Plan>, Arc<Stage>)>,
     queue: Queue<Lot>,

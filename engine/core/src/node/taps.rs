@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use cairn_proto::{Batch, wire};
+use cairn_proto::{Batch, Role, Schema, wire};
 
 use super::Effect;
 use super::env::Me;
-use crate::expr::{Condition, Expr};
+use crate::expr::{Condition, Expr, PerSchema};
 use crate::graph::HostSet;
 
 struct Tap {
@@ -14,6 +14,9 @@ struct Tap {
     stream: String,
     hosts: Option<HostSet>,
     condition: Option<Condition>,
+    carried: String,
+    fields: Vec<String>,
+    narrow: PerSchema<Option<Schema>>,
 }
 
 impl Tap {
@@ -21,10 +24,15 @@ impl Tap {
     fn new(tap: &wire::Tap) -> Option<Tap> {
         let hosts = if tap.hosts.is_empty() { None } else { Some(HostSet::parse_listed(&tap.hosts).ok()?) };
         let condition = if tap.condition.is_empty() { None } else { Some(Expr::parse(&tap.condition).ok()?) };
-        Some(Tap { id: tap.id, stream: tap.stream.clone(), hosts, condition: condition.map(Condition::new) })
+        let wire::Tap { id, stream, carried, fields, .. } = tap.clone();
+        let (condition, narrow) = (condition.map(Condition::new), PerSchema::default());
+        Some(Tap { id, stream, hosts, condition, carried, fields, narrow })
     }
 
     fn offer(&mut self, batch: &Batch, me: &Me, effects: &mut VecDeque<Effect>) {
+        if !self.carried.is_empty() && batch.schema().name() != self.carried {
+            return;
+        }
         let mut rows: Vec<u32> = match &mut self.condition {
             Some(condition) => condition.select(batch).into(),
             None => (0..batch.len() as u32).collect(),
@@ -33,9 +41,15 @@ impl Tap {
             let wanted = |host: &str| if host == &*me.name { me.is_in(hosts) } else { hosts.contains(host) };
             rows.retain(|&row| wanted(batch.record(row as usize).host()));
         }
-        if !rows.is_empty() {
-            effects.push_back(Effect::Tapped(self.id, batch.take(&rows)));
+        if rows.is_empty() {
+            return;
         }
+        let narrow = self.narrow.get(batch.schema(), |schema| {
+            let kept = schema.fields().iter().filter(|it| it.role == Role::Key || self.fields.contains(&it.name));
+            Schema::new(schema.name(), kept.cloned()).ok().filter(|_| !self.fields.is_empty())
+        });
+        let chosen = narrow.as_ref().map_or_else(|| batch.take(&rows), |schema| batch.narrowed(schema).take(&rows));
+        effects.push_back(Effect::Tapped(self.id, chosen));
     }
 }
 

@@ -21,7 +21,8 @@ const IDLE: Duration = Duration::from_secs(3600);
 const SWEEP: Duration = Duration::from_secs(60);
 /// How often it asks whether a silence that holds back an event has ended.
 const POLL: Duration = Duration::from_secs(1);
-const VERSION: u8 = 1;
+/// Version 1 lacks the hosts of the groups that fire.
+const VERSION: u8 = 2;
 
 pub(super) struct Alert;
 
@@ -84,6 +85,7 @@ impl StoneKind for Alert {
             plans: PerSchema::default(),
             episodes: Table::default(),
             muted: Table::default(),
+            hosts: Table::default(),
             next_poll: Mono(0),
             next_sweep: Mono(0),
             warned: Warned::default(),
@@ -151,6 +153,8 @@ struct Running {
     episodes: Table<Box<[u8]>, Episode>,
     /// Events that would have fired but for a silence. Unlike a sample, an event may have no successor to fire on.
     muted: Table<Box<[u8]>, Batch>,
+    /// For each group that fires, the host that it is about.
+    hosts: Table<Box<[u8]>, Box<str>>,
     next_poll: Mono,
     next_sweep: Mono,
     warned: Warned,
@@ -166,6 +170,7 @@ impl Running {
                 now.since(episode.used) < self.hold + IDLE || (matters && !full)
             });
             self.muted.retain(|key, _| self.episodes.contains_key(key));
+            self.hosts.retain(|key, _| self.episodes.contains_key(key));
         }
     }
 }
@@ -253,7 +258,12 @@ impl Stone for Running {
                         announce(out, "resolved", episode.since, time, record);
                     }
                     self.episodes.swap_remove(&key[..]);
+                    self.hosts.swap_remove(&key[..]);
+                    continue;
                 }
+            }
+            if episode.firing && !self.hosts.contains_key(&key[..]) {
+                self.hosts.insert(key[..].into(), host.into());
             }
         }
         cx.emit(out.finish());
@@ -271,6 +281,7 @@ impl Stone for Running {
                 }
                 if let (Some(episode), Ok(schema)) = (self.episodes.get_mut(key), output(&self.name, batch.schema())) {
                     episode.firing = true;
+                    self.hosts.insert(key.clone(), record.host().into());
                     let mut out = BatchBuilder::new(schema);
                     announce(&mut out, "firing", episode.since, record.time().max(cx.now.wall), record);
                     cx.emit(out.finish());
@@ -285,18 +296,29 @@ impl Stone for Running {
         (!self.muted.is_empty()).then_some(self.next_poll)
     }
 
+    fn firing(&self, each: &mut dyn FnMut(&str, Time)) {
+        let since = |key| self.episodes.get(key).map(|episode| episode.since);
+        self.hosts
+            .iter()
+            .filter_map(|(key, host)| Some((host, since(key)?)))
+            .for_each(|(host, since)| each(host, since));
+    }
+
     fn save(&self) -> Option<Vec<u8>> {
         let mut packer = Packer::default();
         let muted: Vec<_> = self.muted.iter().map(|(key, batch)| (key, packer.pack(batch))).collect();
-        state::save(VERSION, &(&self.episodes, muted))
+        state::save(VERSION, &(&self.episodes, muted, &self.hosts))
     }
 
     fn restore(&mut self, state: &[u8], now: Now) -> Result<(), String> {
-        let (episodes, muted): (_, Vec<(_, Vec<u8>)>) = state::load(VERSION, state)?;
+        let (episodes, muted, hosts): (_, Vec<(_, Vec<u8>)>, _) = match state.first() {
+            Some(1) => state::load(1, state).map(|(episodes, muted)| (episodes, muted, Table::default()))?,
+            _ => state::load(VERSION, state)?,
+        };
         let mut packer = Packer::default();
         let muted = muted.into_iter().map(|(key, bytes)| Ok((key, packer.unpack(&bytes)?)));
         self.muted = muted.collect::<Result<_, String>>()?;
-        self.episodes = episodes;
+        (self.episodes, self.hosts) = (episodes, hosts);
         self.episodes.values_mut().for_each(|episode| episode.used = now.mono);
         self.next_poll = now.mono + POLL;
         Ok(())

@@ -35,6 +35,10 @@ pub trait Stone: Send {
     /// Learns that a zoom which names it in `release` has started, or that the last such zoom has ended.
     fn release(&mut self, _open: bool, _cx: &mut Context<'_>) {}
 
+    /// Gives the host and the start of each alert that fires.
+    #[doc(hidden)]
+    fn firing(&self, _each: &mut dyn FnMut(&str, Time)) {}
+
     /// Its state, which is committed with a sink's data so that it outlives a restart of the ranger.
     fn save(&self) -> Option<Vec<u8>> {
         None

@@ -5,6 +5,7 @@
 mod driver;
 mod emitter;
 pub mod history;
+mod inside;
 mod replies;
 mod subscription;
 
@@ -17,10 +18,13 @@ use serde::de::DeserializeOwned;
 
 use self::driver::Driver;
 pub use self::emitter::{Emitted, Emitter};
+#[doc(hidden)]
+pub use self::inside::Inside;
+pub(crate) use self::inside::Passes;
 pub use self::replies::*;
 pub use self::subscription::{Delivery, Subscription, Tap};
 use crate::Error;
-use crate::daemon::{PROTOCOL, home};
+use crate::daemon::{NO_GRAPH, PROTOCOL, home};
 use crate::transport::{Connection, Endpoint, Reader, TransportError, Writer};
 use crate::trust::{Credential, Role};
 
@@ -29,6 +33,8 @@ use crate::trust::{Credential, Role};
 pub struct Client {
     connection: Connection,
     driver: Arc<Driver>,
+    /// For a client in the ranger's own process: whom it acts for, and the pass of that role.
+    inside: Option<(String, Vec<u8>)>,
 }
 
 /// How long a client keeps knocking at a ranger that a crowd of patrols is joining, and how often.
@@ -86,8 +92,12 @@ impl Client {
                 None => error.into(),
             }
         })?;
+        Client::dial(&credential, addresses)
+    }
+
+    fn dial(credential: &Credential, addresses: Vec<String>) -> Result<Client, Error> {
         let mut driver = Driver::start()?;
-        let endpoint = driver.endpoint.insert(Endpoint::client(&credential)?).clone();
+        let endpoint = driver.endpoint.insert(Endpoint::client(credential)?).clone();
         let connecting = async move {
             let until = Instant::now() + BUSY_WAIT;
             loop {
@@ -97,7 +107,7 @@ impl Client {
                 }
             }
         };
-        Ok(Client { connection: driver.wait(connecting)??.1, driver: Arc::new(driver) })
+        Ok(Client { connection: driver.wait(connecting)??.1, driver: Arc::new(driver), inside: None })
     }
 
     /// Deploys a graph file's text, on all hosts or first on a `canary` few. See [`Deployment::outcome`] for whether it runs.
@@ -118,6 +128,12 @@ impl Client {
     /// The deployed graph.
     pub fn graph(&self) -> Result<Deployed, Error> {
         self.ask(What::Graph(wire::Nothing {}))
+    }
+
+    /// The same, or `None` before the first deploy.
+    #[doc(hidden)]
+    pub fn deployed(&self) -> Result<Option<Deployed>, Error> {
+        self.graph().map(Some).or_else(|error| if error.to_string() == NO_GRAPH { Ok(None) } else { Err(error) })
     }
 
     /// The state of the cluster.
@@ -226,7 +242,8 @@ impl Client {
     fn request(&self, what: What) -> Result<(String, Writer, Reader), Error> {
         let user =
             ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok()).unwrap_or_default();
-        let purpose = Some(Purpose::Request(wire::Request { user, what: Some(what) }));
+        let (user, pass) = self.inside.clone().unwrap_or((user, Vec::new()));
+        let purpose = Some(Purpose::Request(wire::Request { user, what: Some(what), pass }));
         let (hello, connection) =
             (wire::Hello { version: PROTOCOL, purpose, ..Default::default() }, self.connection.clone());
         self.driver.wait(async move {

@@ -174,6 +174,16 @@ pub struct Status {
     pub troubled_spies: Vec<SpyStatus>,
     /// The zooms that run.
     pub zooms: Vec<Zoom>,
+    /// The alerts that fire, on the hosts that have answered.
+    #[serde(default)]
+    pub alerts: Vec<Alert>,
+    /// Each stream's records a second, over the hosts that have answered. Null until it has been measured, and absent
+    /// if it has had no record.
+    #[serde(default)]
+    pub rates: BTreeMap<String, Option<f64>>,
+    /// The hosts that each running job holds.
+    #[serde(default)]
+    pub jobs: BTreeMap<String, String>,
     /// The silences that hold.
     pub silences: Vec<Silence>,
     /// How many clients are subscribed.
@@ -298,6 +308,20 @@ pub struct Zoom {
     pub remaining: f64,
     /// The condition or command that started it.
     pub cause: String,
+}
+
+/// An `alert` stone that fires about one host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Alert {
+    /// The stone.
+    pub alert: String,
+    /// The host of the record that set it off.
+    pub host: String,
+    /// When its condition became true.
+    pub since: String,
+    /// For how many of the host's keys, such as its disks.
+    pub groups: u64,
 }
 
 /// Hosts for which no alert starts.

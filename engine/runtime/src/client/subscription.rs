@@ -16,12 +16,14 @@ pub struct Tap {
     stream: String,
     hosts: Option<String>,
     condition: Option<String>,
+    carried: String,
+    fields: Vec<String>,
 }
 
 impl Tap {
     /// Every record of a stream of the deployed graph.
     pub fn new(stream: impl Into<String>) -> Tap {
-        Tap { stream: stream.into(), hosts: None, condition: None }
+        Tap { stream: stream.into(), hosts: None, condition: None, carried: String::new(), fields: Vec::new() }
     }
 
     /// Only the records about these hosts.
@@ -34,12 +36,24 @@ impl Tap {
         Tap { condition: Some(condition.into()), ..self }
     }
 
+    /// Only the key fields and these.
+    #[doc(hidden)]
+    pub fn fields(self, fields: Vec<String>) -> Tap {
+        Tap { fields, ..self }
+    }
+
+    /// The same records, taken from a bridge that carries them.
+    #[doc(hidden)]
+    pub fn behind(self, bridge: impl Into<String>) -> Tap {
+        Tap { stream: bridge.into(), carried: self.stream, ..self }
+    }
+
     pub(super) fn into_wire(self) -> Result<wire::Tap, Error> {
         if self.condition.as_ref().is_some_and(|condition| condition.trim().is_empty()) {
             return Err(Error::new("the condition is empty"));
         }
         let (hosts, condition) = (super::given(self.hosts.as_deref())?, self.condition.unwrap_or_default());
-        Ok(wire::Tap { id: 0, stream: self.stream, hosts, condition })
+        Ok(wire::Tap { id: 0, stream: self.stream, hosts, condition, carried: self.carried, fields: self.fields })
     }
 }
 

@@ -27,7 +27,7 @@ mod station;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 
 use cairn_core::Registry;
@@ -36,10 +36,14 @@ use cairn_core::graph::Graph;
 pub use self::load::{LoadOptions, Tally};
 pub use self::solo::can_keep_history;
 use crate::Error;
+use crate::client::Inside;
 use crate::permit::Permit;
 
 /// The version of the messages in `control.proto` and `link.proto`.
 pub(crate) const PROTOCOL: u32 = 1;
+
+/// The ranger's answer to all that needs a graph, before it has one.
+pub(crate) const NO_GRAPH: &str = "no graph is deployed yet; start with `cairn deploy GRAPH`";
 
 /// How to run a patrol.
 #[derive(Debug)]
@@ -71,6 +75,8 @@ pub struct RangerOptions {
     pub permit: Permit,
     /// Where its stones run.
     pub threads: Threads,
+    /// Told how to reach it from this process, once it runs.
+    pub started: Option<mpsc::Sender<Inside>>,
 }
 
 /// Whether a ranger's network and stones take turns on one thread. Each sink has its own in any case.
@@ -97,6 +103,8 @@ pub struct RunOptions {
     pub socket: Option<PathBuf>,
     /// Where to look for plug-ins first.
     pub plugins: Vec<PathBuf>,
+    /// Told how to reach it from this process, if clients can reach it at all.
+    pub started: Option<mpsc::Sender<Inside>>,
 }
 
 /// Runs a patrol until a signal stops it.

@@ -30,7 +30,7 @@ const SHORT_OUTAGE: Duration = Duration::from_millis(1500);
 const LONG_OUTAGE: Duration = Duration::from_secs(30);
 
 pub(super) async fn run(options: RunOptions, registry: Registry) -> Result<(), Error> {
-    let RunOptions { dir, name, graph, lasts, socket, plugins } = options;
+    let RunOptions { dir, name, graph, lasts, socket, plugins, started } = options;
     let mut signals = Signals::new()?;
     if is_blank(&graph.text) {
         return Err(Error::new("the graph file is empty; for a run that waits for a deploy, write `version = 1`"));
@@ -58,6 +58,9 @@ pub(super) async fn run(options: RunOptions, registry: Registry) -> Result<(), E
         async move { ranger.answer_user("this host", question).await }
     });
     let _inlet = Inlet::open(socket, home.as_deref(), ranger.station.clone(), counter)?;
+    if let Some(home) = &home {
+        ranger.let_in(started, home, Permit::anything());
+    }
 
     let (handle, mut stage) = (&ranger.station, ranger.station.stage.subscribe());
     let interrupted = tokio::select! {

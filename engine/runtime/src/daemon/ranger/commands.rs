@@ -17,7 +17,7 @@ use super::standing::{Silence, Switch};
 use super::status::spy_states;
 use crate::client::Applied;
 use crate::clock;
-use crate::daemon::{lock, random};
+use crate::daemon::{NO_GRAPH, lock, random};
 
 /// The longest reason for a silence.
 const MAX_REASON: usize = 1000;
@@ -46,7 +46,7 @@ impl Ranger {
     /// Looks something up in the current graph, or else in the canary's.
     pub(super) fn find<T>(&self, look: impl Fn(&Graph) -> Result<T, Problem>) -> Result<(Arc<Plan>, T), String> {
         if self.archive.state().number == 0 {
-            return Err("no graph is deployed yet; start with `cairn deploy GRAPH`".into());
+            return Err(NO_GRAPH.into());
         }
         let found = self.archive.plans().into_iter().map(|plan| look(&plan.graph).map(|found| (plan, found)));
         found

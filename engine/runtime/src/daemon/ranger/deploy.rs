@@ -160,6 +160,7 @@ impl Ranger {
         let changes = if changes.is_empty() { "nothing".into() } else { changes.join(", ") };
         let on = result.canary.as_ref().map(|hosts| format!(" on the canary {hosts}")).unwrap_or_default();
         self.archive.log(who, what, format!("graph {}{on}, which changes {changes}", epoch.number())).await;
+        self.widen_subscriptions(&plan.graph);
         self.drop_stale_subscriptions();
         // Those that did not answer a moment ago are told, and not waited for again.
         for host in &asked.silent {

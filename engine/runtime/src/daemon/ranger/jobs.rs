@@ -1,5 +1,6 @@
 //! Questions about jobs: from clients, who may see all, and from users on the nodes, who may see their own.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +23,15 @@ impl Ranger {
         let is_it = |held: &wire::HeldJob| held.job == job && only.is_none_or(|uid| held.uid == Some(uid.into()));
         let hosts = self.members.iter().filter(|member| member.session.is_some() && member.jobs.iter().any(is_it));
         hosts.map(|member| member.key().clone()).collect()
+    }
+
+    /// The connected hosts of each job.
+    pub(super) fn held_jobs(&self) -> BTreeMap<String, String> {
+        let mut jobs = BTreeMap::<String, Vec<String>>::new();
+        for member in self.members.iter().filter(|member| member.session.is_some()) {
+            member.jobs.iter().for_each(|held| jobs.entry(held.job.clone()).or_default().push(member.key().clone()));
+        }
+        jobs.into_iter().map(|(job, hosts)| (job, compress(hosts))).collect()
     }
 
     /// The hosts of the job that a wish names, or else of those on its host.

@@ -51,7 +51,7 @@ pub(super) struct Member {
 }
 
 impl Member {
-    fn send(&self, letter: Letter) {
+    pub fn send(&self, letter: Letter) {
         if let Some(session) = &self.session {
             _ = session.orders.send(letter);
         }

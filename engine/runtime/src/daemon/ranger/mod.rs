@@ -14,8 +14,8 @@ mod status;
 mod subscriptions;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, mpsc};
 
 use cairn_core::Registry;
 use cairn_core::node::{Arbiter, Effect, Input, Me, Post};
@@ -34,6 +34,8 @@ use super::shutdown::{self, Signals};
 use super::station::{Handle, Setup, Station};
 use super::{RangerOptions, Threads, host_name, links, patrol, random};
 use crate::Error;
+use crate::client::{Inside, Passes};
+use crate::permit::Permit;
 use crate::transport::{Endpoint, Reader, Writer};
 use crate::trust::{Credential, Role};
 
@@ -44,6 +46,7 @@ pub(super) struct Ranger {
     me: Me,
     registry: Registry,
     door: Option<(Endpoint, Credential)>,
+    passes: Passes,
     pub station: Handle,
     archive: Archive,
     /// Every host that has joined. No entry is held across an await or another look-up.
@@ -63,7 +66,7 @@ pub(super) struct Ranger {
 }
 
 pub(super) async fn run(options: RangerOptions, registry: Registry) -> Result<(), Error> {
-    let RangerOptions { dir, listen, permit, threads } = options;
+    let RangerOptions { dir, listen, permit, threads, started } = options;
     let mut signals = Signals::new()?;
     permit.check_flags(&dir.join(home::OUT)).map_err(Error::new)?;
     let credential = Credential::find(&dir, &[Role::Ranger], Some(&host_name()))?;
@@ -75,7 +78,7 @@ pub(super) async fn run(options: RangerOptions, registry: Registry) -> Result<()
     home.publish(address).map_err(Error::new)?;
     let setup = Setup {
         me: Me { name: NAME.into(), post: Post::Ranger, incarnation: u64::from_le_bytes(random()) },
-        permit: Arc::new(permit),
+        permit: Arc::new(permit.clone()),
         out: dir.join(home::OUT),
         home: Some(home.path.clone()),
         ledgers: Some(home.path.join("ledgers")),
@@ -83,6 +86,7 @@ pub(super) async fn run(options: RangerOptions, registry: Registry) -> Result<()
     };
     let (ranger, mut station) = start(setup, registry, archive, Some((endpoint, credential)), threads)?;
     tracing::info!("listening on {address}");
+    ranger.let_in(started, &home.path, permit);
     tokio::select! {
         () = signals.next() => {}
         ended = &mut station => return Err(shutdown::crashed(ended)),
@@ -111,6 +115,7 @@ pub(super) fn start(
         me,
         registry,
         door,
+        passes: Passes { admin: random(), viewer: random() },
         station: handle,
         archive,
         members: DashMap::new(),
@@ -147,6 +152,16 @@ pub(super) fn start(
 }
 
 impl Ranger {
+    /// Tells whoever waits in this process how to reach it.
+    pub fn let_in(&self, waiting: Option<mpsc::Sender<Inside>>, home: &Path, permit: Permit) {
+        let Some((waiting, (endpoint, credential))) = waiting.zip(self.door.as_ref()) else { return };
+        if let Some(address) = endpoint.local_addr() {
+            let (credential, passes, is_alone) = (credential.clone(), self.passes, self.me.post == Post::Solo);
+            let (host, home) = (self.me.name.to_string(), home.into());
+            _ = waiting.send(Inside { address, credential, passes, host, is_alone, home, permit });
+        }
+    }
+
     async fn serve(self: Arc<Self>, mut hello: wire::Hello, mut writer: Writer, reader: Reader) {
         let (purpose, connection) = (hello.purpose.take(), reader.connection().clone());
         if let Some(Purpose::Request(request)) = purpose {

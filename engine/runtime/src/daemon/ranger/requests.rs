@@ -44,14 +44,17 @@ impl Ranger {
     pub(super) async fn answer(&self, request: wire::Request, mut writer: Writer, reader: Reader) {
         let (peer, ip) = (reader.connection().peer(), reader.connection().remote().ip());
         let user = &request.user[..request.user.floor_char_boundary(MAX_USER_BYTES)];
-        let who = format!("{peer} ({user}{}{ip})", if user.is_empty() { "" } else { "@" });
+        let (role, who) = match self.passes.role_of(&request.pass).filter(|_| peer.role == Role::Ranger) {
+            Some(role) => (role, format!("{role} ({user})")),
+            None => (peer.role, format!("{peer} ({user}{}{ip})", if user.is_empty() { "" } else { "@" })),
+        };
         let mut subscription = None;
         let result = match request.what {
             None => Err("the ranger does not know this request; it may be of an older version".into()),
-            Some(what) if peer.role != Role::Admin && (peer.role != Role::Viewer || changes_something(&what)) => {
+            Some(what) if role != Role::Admin && (role != Role::Viewer || changes_something(&what)) => {
                 tracing::warn!("refused a request by {}", cairn_proto::text::printable(&who));
                 let needed = if changes_something(&what) { "the admin" } else { "the viewer or admin" };
-                Err(format!("a credential of the {} role may not do this; it takes {needed} role", peer.role))
+                Err(format!("a credential of the {role} role may not do this; it takes {needed} role"))
             }
             Some(What::Deploy(deploy)) if is_blank(&deploy.text) => {
                 Err("the graph file is empty; to stop everything, deploy one that says only `version = 1`".into())

@@ -166,7 +166,7 @@ impl Ranger {
         self.set_address(host, address(join, caller));
         let (orders, letters) = mpsc::unbounded_channel();
         // Subscriptions go first, so that they have the first sample too.
-        _ = orders.send((self.taps(), None));
+        _ = orders.send((self.taps(&me), None));
         _ = orders.send((self.assignment(&me), None));
         let via = Some(caller.facts.relay.clone()).filter(|relay| !relay.is_empty());
         let way = via.as_ref().map(|relay| format!(" through {relay}")).unwrap_or_default();

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use cairn_core::graph::compress;
 use cairn_core::node::Epoch;
+use cairn_proto::Time;
 use cairn_proto::wire::{self, order::What, spy_report::State};
 
 use super::Ranger;
@@ -13,7 +14,7 @@ use super::commands::{everyone, hosts};
 use super::members::{Answers, Member};
 use super::standing::holds;
 use crate::client::{
-    Canary, Host, HostState, Route, Silence, SinkStatus, Spies, SpyState, SpyStatus, Status, StoneStatus, Zoom,
+    Alert, Canary, Host, HostState, Route, Silence, SinkStatus, Spies, SpyState, SpyStatus, Status, StoneStatus, Zoom,
 };
 use crate::clock;
 use crate::daemon::lock;
@@ -126,6 +127,7 @@ impl Ranger {
             SpyState::Running if spy.why.is_some() => true,
             _ => spy.rejected > 0,
         };
+        let unlisted = reports(&answers).map(|(_, report)| report.more_alerts).fold(0, u64::saturating_add);
         Status {
             graph: Some(state.current.number()).filter(|&number| number > 0),
             canary: state
@@ -141,7 +143,11 @@ impl Ranger {
                 .flat_map(|plan| self.dead_ends(&plan.graph))
                 .collect::<std::collections::BTreeSet<_>>()
                 .into_iter()
+                .chain((unlisted > 0).then(|| format!("{unlisted} more alerts fire than are listed")))
                 .collect(),
+            alerts: alerts(&answers),
+            rates: rates(&answers),
+            jobs: self.held_jobs(),
             stones: stones(&answers),
             troubled_spies: spy_states(&answers).filter(troubled).collect(),
             zooms,
@@ -199,6 +205,26 @@ impl Ranger {
         routes.extend(sums.into_values().map(route).filter(|route| route.produced > 0));
         routes
     }
+}
+
+fn alerts(answers: &Answers) -> Vec<Alert> {
+    let alert = |firing: &wire::Firing| Alert {
+        alert: firing.stone.clone(),
+        host: firing.host.clone(),
+        since: Time(firing.since).to_string(),
+        groups: firing.groups,
+    };
+    reports(answers).flat_map(|(_, report)| &report.alerts).map(alert).collect()
+}
+
+/// A host that has not measured its rate yet, as one that has just joined, is left out of the sum.
+fn rates(answers: &Answers) -> BTreeMap<String, Option<f64>> {
+    let mut rates = BTreeMap::<String, Option<f64>>::new();
+    for flow in reports(answers).flat_map(|(_, report)| &report.flows) {
+        let sum = rates.entry(flow.stream.clone()).or_default();
+        *sum = sum.iter().copied().chain(flow.rate).reduce(|sum, rate| sum + rate);
+    }
+    rates
 }
 
 fn stones(answers: &Answers) -> Vec<StoneStatus> {

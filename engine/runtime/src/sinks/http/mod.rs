@@ -2,6 +2,7 @@
 //! host that the graph names.
 
 mod keys;
+mod packing;
 mod retry;
 pub mod tls;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 use base64::Engine;
 pub(crate) use keys::config;
 pub use keys::{Keys, holds_secret, names_secret};
+pub use packing::{gzip, takes_gzip};
 use ureq::Agent;
 use ureq::http::header::AUTHORIZATION;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method, Request};

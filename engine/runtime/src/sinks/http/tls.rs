@@ -1,13 +1,14 @@
-//! The certificates and key of a client.
+//! The certificates and key of a client or a server.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use cairn_proto::text::printable;
-use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
+use rustls::{RootCertStore, ServerConfig};
+use tokio_rustls::TlsAcceptor;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
 use super::Keys;
@@ -31,6 +32,21 @@ pub fn roots(ca_file: Option<&Path>) -> Result<Vec<CertificateDer<'static>>, Str
         ((0, _), None) => Err("this host has no certificates of authorities; install them, or set `ca_file`".into()),
         _ => Ok(roots),
     }
+}
+
+/// The server's side, from a chain and its key.
+pub fn acceptor(cert_file: &Path, key_file: &Path) -> Result<TlsAcceptor, String> {
+    let [cert_name, key_name] = [cert_file, key_file].map(Path::display);
+    let key = PrivateKeyDer::from_pem_slice(&read_file(key_file)?);
+    let key = key.map_err(|_| format!("{key_name} holds no unencrypted PEM key"))?;
+    let chain = certificates(cert_file)?;
+    // The warning is that ring has no post-quantum key exchange.
+    #[allow(deprecated)]
+    let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .with_safe_default_protocol_versions()
+        .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key))
+        .map_err(|error| format!("cannot use {key_name} with {cert_name}: {error}"))?;
+    Ok(Arc::new(config).into())
 }
 
 pub(super) fn config(keys: &Keys) -> Result<TlsConfig, String> {

@@ -15,18 +15,14 @@ use cairn_proto::Batch;
 use cairn_proto::kind::{About, Key, Problem, Problems};
 use cairn_proto::text::printable;
 use cairn_proto::units::Span;
-use rustls::ServerConfig;
-use rustls::pki_types::PrivateKeyDer;
-use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use server::Server;
 use table::Table;
-use tokio_rustls::TlsAcceptor;
 
 use super::background::Background;
 use super::http::{Keys, tls};
 use super::metrics::{self, Namer};
-use super::secret::{Redactor, Secret, read_file};
+use super::secret::{Redactor, Secret};
 
 const LISTEN: &str = "9464";
 const EXPIRE: Duration = Duration::from_secs(300);
@@ -74,20 +70,6 @@ impl Config {
             _ => None,
         })
     }
-}
-
-fn acceptor(cert_file: &Path, key_file: &Path) -> Result<TlsAcceptor, String> {
-    let [cert_name, key_name] = [cert_file, key_file].map(Path::display);
-    let key = PrivateKeyDer::from_pem_slice(&read_file(key_file)?);
-    let key = key.map_err(|_| format!("{key_name} holds no unencrypted PEM key"))?;
-    let chain = tls::certificates(cert_file)?;
-    // The warning is that ring has no post-quantum key exchange.
-    #[allow(deprecated)]
-    let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-        .with_safe_default_protocol_versions()
-        .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key))
-        .map_err(|error| format!("cannot use {key_name} with {cert_name}: {error}"))?;
-    Ok(Arc::new(config).into())
 }
 
 pub(super) struct PrometheusSink {
@@ -142,7 +124,7 @@ impl SinkKind for PrometheusSink {
     fn build(config: &Config, site: &Site) -> Result<Box<dyn Sink>, SinkError> {
         let expire = config.expire.map_or(EXPIRE, |expire| expire.0);
         let table = Arc::new(Mutex::new(Table::new(config.max_series.unwrap_or(MAX_SERIES), expire, Instant::now())));
-        let tls = config.cert_file.as_ref().zip(config.key_file.as_ref()).map(|(cert, key)| acceptor(cert, key));
+        let tls = config.cert_file.as_ref().zip(config.key_file.as_ref()).map(|(cert, key)| tls::acceptor(cert, key));
         let server = Server { table: Arc::clone(&table), tls: tls.transpose()?, login: config.login()? };
         let scheme = if server.tls.is_some() { "https" } else { "http" };
 

@@ -2,13 +2,10 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::io::Write;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use http_body_util::Full;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::server::conn::http1;
@@ -22,6 +19,7 @@ use tokio::task::JoinHandle;
 use tokio_rustls::TlsAcceptor;
 
 use super::table::Table;
+use crate::sinks::http::{gzip, takes_gzip};
 
 /// Each may hold a copy of the page. One more ends the oldest, so silent clients cannot keep a scraper out.
 const MOST_CONNECTIONS: usize = 32;
@@ -92,7 +90,7 @@ impl Server {
         let page = self.table.lock().unwrap_or_else(PoisonError::into_inner).page(Instant::now());
         let kind = (header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8");
         let vary = (header::VARY, "Accept-Encoding");
-        match takes_gzip(request.headers()).then(|| gzip(&page)) {
+        match takes_gzip(request.headers()).then(|| gzip(page.as_bytes())) {
             Some(Ok(packed)) => respond(StatusCode::OK, [kind, vary, (header::CONTENT_ENCODING, "gzip")], packed),
             _ => respond(StatusCode::OK, [kind, vary], page),
         }
@@ -117,19 +115,4 @@ fn shows(headers: &HeaderMap, scheme: &str, secret: &str) -> bool {
         let [shown, secret] = [shown.trim(), secret].map(|text| digest(&SHA256, text.as_bytes()));
         kind.eq_ignore_ascii_case(scheme) && shown.as_ref() == secret.as_ref()
     })
-}
-
-fn takes_gzip(headers: &HeaderMap) -> bool {
-    let lists = headers.get_all(header::ACCEPT_ENCODING).iter().filter_map(|list| list.to_str().ok());
-    lists.flat_map(|list| list.split(',')).any(|item| {
-        let (coding, weight) = item.split_once(';').unwrap_or((item, ""));
-        let weight = weight.trim().strip_prefix("q=").and_then(|weight| weight.parse::<f32>().ok());
-        coding.trim().eq_ignore_ascii_case("gzip") && weight != Some(0.0)
-    })
-}
-
-fn gzip(page: &str) -> std::io::Result<Vec<u8>> {
-    let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
-    packer.write_all(page.as_bytes())?;
-    packer.finish()
 }

@@ -1,0 +1,60 @@
+//! The web page, and the HTTP API under it.
+//!
+//! The server is a client of the ranger in whose process it lives, on a thread of its own. It asks and subscribes only
+//! while a request is open.
+
+mod access;
+mod api;
+mod assets;
+mod ranger;
+mod reply;
+mod server;
+
+use std::net::TcpListener;
+use std::sync::{Arc, mpsc};
+
+use anyhow::{Context, Result};
+use cairn_core::Registry;
+use cairn_runtime::client::Inside;
+use tokio_rustls::TlsAcceptor;
+
+use self::access::Tokens;
+use self::ranger::Ranger;
+
+/// Serves once the daemon has said that it runs. `announce` gets the address with the admin's token.
+pub fn start(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    registry: Registry,
+    announce: fn(String),
+) -> Result<mpsc::Sender<Inside>> {
+    let (sender, started) = mpsc::channel();
+    let work = move || {
+        let Ok(inside) = started.recv() else { return };
+        if let Err(error) = serve(listener, tls, Ranger::new(inside, registry), announce) {
+            tracing::error!("there is no web page: {error:#}");
+        }
+    };
+    std::thread::Builder::new().name("web".into()).spawn(work).context("cannot start a thread")?;
+    Ok(sender)
+}
+
+fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, ranger: Ranger, announce: fn(String)) -> Result<()> {
+    let (tokens, bound) = (Tokens::open(&ranger.inside)?, listener.local_addr()?);
+    let place = match bound.ip().is_unspecified() {
+        true => format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port()),
+        false => bound.to_string(),
+    };
+    let address = |token: &str| format!("{}://{place}/#token={token}", if tls.is_some() { "https" } else { "http" });
+    tracing::info!("web page: {}", address(&tokens.admin));
+    tracing::info!("web page for viewers: {}", address(&tokens.viewer));
+    if tls.is_none() && !bound.ip().is_loopback() {
+        tracing::warn!("the web page's tokens cross the network in the clear; give it --web-cert and --web-key");
+    }
+    announce(address(&tokens.admin));
+    let routes = api::routes(Arc::new(ranger), Arc::new(tokens));
+    let routes = routes.fallback(assets::serve).layer(axum::middleware::from_fn(reply::finish));
+    listener.set_nonblocking(true)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
+    runtime.block_on(async { server::run(tokio::net::TcpListener::from_std(listener)?, tls, routes).await })
+}
