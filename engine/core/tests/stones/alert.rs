@@ -162,3 +162,36 @@ fn the_check_refuses_what_is_not_a_condition() {
     refused("kind = 'alert', from = 'load', when = 'load1'", "f64");
     refused("kind = 'alert', from = 'load', when = 'load1 > 1', by = ['rack']", "unknown field `rack`");
 }
+
+fn firing(rig: &Rig) -> Vec<(String, i64)> {
+    let mut all = Vec::new();
+    rig.stone.firing(&mut |host, since| all.push((host.to_owned(), since.0 / 1_000_000_000)));
+    all
+}
+
+#[test]
+fn it_tells_what_fires_now_and_still_does_after_a_restart() {
+    let mut rig = alert("for = '2s'");
+    feed(&mut rig, 0, json!([10, 95, 95]));
+    assert_eq!(firing(&rig), []);
+    feed(&mut rig, 3, json!([95, null]));
+    rig.restart();
+    assert_eq!(firing(&rig), [("cn1".into(), 1)]);
+    feed(&mut rig, 5, json!([10]));
+    assert_eq!(firing(&rig), []);
+}
+
+#[test]
+fn state_of_version_1_goes_on_firing_and_learns_its_host_from_the_next_record() {
+    let mut rig = alert("for = '0s'");
+    // One group, of cn1, that fires since second 1.
+    let state = [
+        1, 1, 7, 0, 0, 4, 3, 99, 110, 49, 128, 168, 214, 185, 7, 0, 0, 128, 168, 214, 185, 7, 1, 128, 180, 255, 129,
+        145, 29, 168, 170, 227, 150, 145, 154, 229, 253, 237, 1, 1, 0,
+    ];
+    rig.restore(&state).unwrap();
+    feed(&mut rig, 2, json!([95]));
+    assert_eq!((rig.take("state"), firing(&rig)), (json!([]), vec![("cn1".into(), 1)]));
+    feed(&mut rig, 3, json!([10]));
+    assert_eq!(rig.take("state since"), json!([["resolved", "1970-01-01T00:00:01Z"]]));
+}
