@@ -37,7 +37,9 @@ pub struct Known {
     pub gauges: Vec<(String, HashMap<String, f64>)>,
     /// Why the ranger cannot be reached.
     pub lost: Option<String>,
-    /// What came of the last command, or what else the user should know.
+    /// Why the hosts' numbers are missing.
+    pub trouble: Option<String>,
+    /// What came of the last command.
     pub message: Option<Result<String, String>>,
     client: Option<Client>,
     /// The graph that `gauges` are for, and a number that their threads end at a change of.
@@ -134,12 +136,13 @@ impl Shared {
         });
         let Ok(graph) = Graph::parse(&deployed.text, registry).map(Arc::new) else {
             let why = "this program lacks a kind that the graph has, so it shows no hosts' numbers and knows no zooms";
-            self.change(|known| (known.zooms, known.message) = (Vec::new(), Some(Err(why.into()))));
+            self.change(|known| (known.zooms, known.trouble) = (Vec::new(), Some(why.into())));
             return Ok(());
         };
         let mut colourings = watch::colourings(&graph);
         colourings.retain(|(_, it)| GAUGES.iter().any(|gauge| gauge.field == it.field));
         self.change(|known| {
+            known.trouble = None;
             known.zooms = graph.zooms.iter().map(|zoom| zoom.name.clone()).collect();
             known.gauges = colourings.iter().map(|(_, it)| (it.field.clone(), HashMap::new())).collect();
         });
@@ -159,7 +162,7 @@ impl Shared {
                     if let Err(error) = heat {
                         return shared.change(|known| {
                             if known.turn == turn {
-                                (known.followed, known.message) = (None, Some(Err(format!("{error:#}"))));
+                                (known.followed, known.trouble) = (None, Some(format!("{error:#}")));
                             }
                         });
                     }

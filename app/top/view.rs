@@ -130,6 +130,9 @@ fn note(screen: &Screen, known: &Known) -> Line<'static> {
         (Mode::Ask(command), _) => plain(&format!("{} {}_", command.question(), command.times)).bold().into(),
         (Mode::Filter, _) => plain(&format!("Filter: {}_", screen.filter)).bold().into(),
         (Mode::Say(text), _) => text.yellow().into(),
+        _ if known.trouble.is_some() && screen.tab == Tab::Hosts => {
+            plain(known.trouble.as_deref().unwrap_or_default()).red().into()
+        }
         (_, Some(Ok(text))) => plain(text).into(),
         (_, Some(Err(text))) => plain(text).red().into(),
         (_, None) => Line::default(),

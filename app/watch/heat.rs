@@ -125,7 +125,7 @@ impl Heat {
         self.meter.take(batch, |measured| {
             let (record, age) = (measured.record, wall.since(measured.record.time()));
             let holds = record.stamp().interval.map_or(EVENT, |interval| interval.mul_f64(INTERVALS) + DELAY);
-            if self.is_bridged && age > holds + SPOOLED {
+            if is_recalled && age > holds || self.is_bridged && age > holds + SPOOLED {
                 return;
             }
             let fresh = |host| {

@@ -69,14 +69,16 @@ fn matches<'a>(spies: &[&'a SpyDef]) -> Vec<(&'static Usual, &'a SpyDef, String)
     each.collect()
 }
 
-/// The usual ways to give each host one number, with their titles.
+/// The usual ways to give each host one number, with their titles. Those of spies that are off come last.
 pub fn colourings(graph: &Graph) -> Vec<(String, Colouring)> {
     let colouring = |(usual, spy, title): (&Usual, &SpyDef, String)| {
         let (reduce, condition) = usual.whole?;
         let (stream, field, of) = (spy.name.clone(), usual.fields[0].into(), usual.of.map(String::from));
         Some((title, Colouring { stream, field, of, reduce, condition: condition.map(String::from) }))
     };
-    matches(&Vec::from_iter(&graph.spies)).into_iter().filter_map(colouring).collect()
+    let mut all = matches(&Vec::from_iter(&graph.spies));
+    all.sort_by_key(|(_, spy, _)| !spy.enabled);
+    all.into_iter().filter_map(colouring).collect()
 }
 
 /// Whether a stone's records still say all that its input did.

@@ -71,6 +71,13 @@ await scenario(async ({ page, open }) => {
   await subscriptions(0);
   await hide(false);
   await subscriptions(1);
+  const others = await Promise.all([1, 2, 3, 4].map(() => page.context().newPage()));
+  for (const [at, other] of others.entries()) {
+    await other.goto(page.url());
+    await reads(other.locator("main"), at < 3 ? "With a value 2" : "Close or hide another of its windows.");
+  }
   await page.goto("about:blank");
+  await reads(others[3].locator("main"), "With a value 2");
+  await Promise.all(others.map((other) => other.close()));
   await subscriptions(0);
 });

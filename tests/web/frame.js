@@ -62,7 +62,12 @@ await scenario(async ({ page, open, allow }) => {
   allow(/ERR_CONNECTION|ERR_INCOMPLETE|ERR_EMPTY_RESPONSE|503/);
   await open("/");
   await reads(main, "No patrol has joined yet.");
-  process.kill(Number(process.env.RANGER_PID), "SIGKILL");
+  const ranger = Number(process.env.RANGER_PID);
+  process.kill(ranger, "SIGSTOP");
+  await reads(page.locator("#offline"), "Disconnected");
+  process.kill(ranger, "SIGCONT");
+  await page.locator("#offline").waitFor({ state: "hidden" });
+  process.kill(ranger, "SIGKILL");
   await reads(page.locator("#offline"), "Disconnected");
   await shot(page, "disconnected");
   const flags = [

@@ -15,7 +15,7 @@ await scenario(async ({ page, open, allow }) => {
   await button(part, "Apply").click();
   await reads(part.getByRole("table"), /^time host value( \S+ cn1 10){6,}$/);
   await shot(page, "graph");
-  assert.match(page.url(), /part=level/);
+  assert.match(page.url(), /part=level.*where=value/);
 
   await page.getByRole("link", { name: "Spies" }).click();
   await button(page, "Disable mem on cn[1-2]").click();
@@ -39,7 +39,8 @@ await scenario(async ({ page, open, allow }) => {
 
   // No relay takes these records, and the spool soon overflows.
   const broken = `[spies.flood]\nkind = "sequence"\non = "cn1"\nevery = "20ms"\nrows = 500\nfields = 10\n# ${MARKUP}
-[stones.away]\nkind = "bridge"\nfrom = "flood"\nto = "agg1"\nspool = "256KiB"\n[stones.end]\nkind = "file"\nfrom = "away"\npath = "/dev/null"\n`;
+[stones.away]\nkind = "bridge"\nfrom = "flood"\nto = "agg1"\nspool = "256KiB"\n[stones.end]\nkind = "filter"\nfrom = "away"\nwhere = "true"
+[stones.one]\nkind = "file"\nfrom = "end"\npath = "/dev/null"\n[stones.two]\nkind = "file"\nfrom = "end"\npath = "/dev/null"\n`;
   await file.fill(`${first}\n${broken}`);
   await page.getByRole("link", { name: "Log" }).click();
   await reads(region(page, "Changes"), "admin (web@127.0.0.1) spy enable mem on cn1 every 200ms");
@@ -55,6 +56,15 @@ await scenario(async ({ page, open, allow }) => {
   assert.equal(cairn("graph").text, `${first}\n${broken}`);
   await page.getByRole("link", { name: "Picture" }).click();
   await reads(page.locator('.edge.losing[data-edge="away>end"] .account'), /^[1-9].* waiting · [1-9].* lost$/);
+  const [label, each] = await edge("away>end").evaluate((it) =>
+    [".account", "title"].map((part) => it.querySelector(part).textContent),
+  );
+  const queues = [...each.matchAll(/: ([\d,]+) waiting/g)].map((found) => Number(found[1].replaceAll(",", "")));
+  assert.deepEqual(
+    [queues.length, label.split(" ")[0]],
+    [2, Math.max(...queues).toLocaleString("en")],
+    "two sinks must not double it",
+  );
   await page.getByRole("button", { name: /^flood,/ }).click();
   await reads(page.locator("main"), "Paused, since over 1,000 records came in a second.");
   await shot(page, "loss");

@@ -35,7 +35,7 @@ await scenario(async ({ page, open }) => {
   await page.getByRole("link", { name: "Jobs" }).click();
   await page.getByRole("link", { name: MARKUP }).click();
   await reads(page.locator("h1"), `Job ${MARKUP}: running`);
-  await reads(region(page, "I/O"), "No I/O was traced.");
+  await reads(region(page, "I/O"), "No traced I/O has come.");
   await button(page, "Start zoom").click();
   await eventually(() =>
     assert.deepEqual(

@@ -109,7 +109,7 @@ fn it_shows_sorts_switches_and_zooms_and_leaves_the_terminal_as_it_was() {
     site.ranger = site.cluster.ranger(&["--allow-read", "."]);
     let top = Terminal(&site);
     top.press(&["1"]);
-    top.shows(&["cn1 up", "%"]);
+    assert!(!top.shows(&["cn1 up", "%"]).contains("has stopped"));
     top.press(&["q"]);
     top.shows(&["ended with 0 icanon"]);
     until("its subscriptions have ended", || (site.subscriptions() == 0).then_some(()));

@@ -1,8 +1,9 @@
 // Talks to the server, and knows whether it can be reached. Nothing is asked while the page is hidden.
 
-/** @import { Params } from "./types.js" */
+/** @import { Graph, Params } from "./types.js" */
 
 const RETRY = 2000;
+const MOST_STREAMS = 4;
 /** The server says something every 5 s, and a command waits that long for a silent host. */
 const SILENCE = 20_000;
 
@@ -143,6 +144,27 @@ export function repeat(signal, work, refused) {
 }
 
 /**
+ * A browser has six connections to a server for all its windows. If streams took them all, nothing else could be asked.
+ * @returns {Promise<() => void>} Gives the seat up.
+ */
+async function takeSeat() {
+  // There are no locks without TLS, but on loopback.
+  if (!navigator.locks) return () => {};
+  for (let seat = 0; seat < MOST_STREAMS; seat++) {
+    /** @type {(() => void) | null} */
+    const leave = await new Promise((resolve) => {
+      navigator.locks.request(`stream ${seat}`, { ifAvailable: true }, (lock) =>
+        lock ? new Promise((free) => resolve(() => free(null))) : resolve(null),
+      );
+    });
+    if (leave) return leave;
+  }
+  throw new Refusal(
+    `This browser has room for ${MOST_STREAMS} live streams from Cairn. Close or hide another of its windows.`,
+  );
+}
+
+/**
  * Gives the lines of a streamed answer, as they come, until it ends.
  * @param {string} path
  * @param {object | null} body
@@ -150,11 +172,12 @@ export function repeat(signal, work, refused) {
  * @returns {AsyncGenerator<string[]>}
  */
 export async function* lines(path, body, signal) {
-  const reader = (await request(path, body, signal)).body?.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
+  const leave = await takeSeat();
+  let [reader, rest] = [/** @type {ReadableStreamDefaultReader<string> | undefined} */ (undefined), ""];
   try {
+    reader = (await request(path, body, signal)).body?.pipeThrough(new TextDecoderStream()).getReader();
     while (reader) {
-      const timer = setTimeout(() => reader.cancel(), SILENCE);
+      const timer = setTimeout(() => reader?.cancel(), SILENCE);
       const part = await reader
         .read()
         .catch(() => null)
@@ -168,7 +191,11 @@ export async function* lines(path, body, signal) {
     }
   } finally {
     reader?.cancel().catch(() => null);
+    leave();
   }
   if (!signal.aborted) link.dispatchEvent(new Event("offline"));
   throw new Error("Cairn cannot be reached.");
 }
+
+/** Whether there has been a deploy since a graph was read. A status may be older than it. @param {Graph | null} graph @param {{ graph: number | null }} status */
+export const isOutdated = (graph, status) => (status.graph ?? 0) > (graph?.graph ?? 0);

@@ -2,7 +2,7 @@
 
 import { Refusal, get, lines, now, repeat } from "./api.js";
 import { Chart } from "./chart.js";
-import { fill, h, state } from "./dom.js";
+import { fill, h, problem, state } from "./dom.js";
 import { count, natural } from "./format.js";
 
 /** @import { Named, Panel, Past, Point, Sample, Span } from "./types.js" */
@@ -120,10 +120,12 @@ export class Board {
     const none = state(
       "The graph has nothing to chart here. Deploy one with spies such as cpu and mem, as graphs/history.toml has.",
     );
+    this.note = h("div", { class: "stack" });
     this.element = h(
       "div",
-      { class: "charts" },
-      panels.length > 0 ? this.cards.map((card) => card.chart.element) : none,
+      { class: "stack" },
+      this.note,
+      h("div", { class: "charts" }, panels.length > 0 ? this.cards.map((card) => card.chart.element) : none),
     );
     /** @type {Range} */
     this.range = { last: 1 };
@@ -195,6 +197,7 @@ export class Board {
       let [timer, missed] = [0, 0];
       this.cards.forEach((card) => (card.hasSample = false));
       for await (const texts of lines("samples", body, round)) {
+        fill(this.note);
         for (const text of texts) {
           /** @type {{ reading?: number, samples?: Sample[], records?: number }} */
           const { reading = -1, samples = [], records = 0 } = JSON.parse(text);
@@ -211,6 +214,6 @@ export class Board {
       }
       return 0;
     };
-    repeat(signal, work, (error) => this.cards.forEach((card) => (card.excuse = error.message)));
+    repeat(signal, work, (error) => fill(this.note, problem(`No live samples: ${error.message}`)));
   }
 }

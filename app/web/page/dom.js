@@ -138,11 +138,14 @@ export function confirmed(title, verb, ...children) {
   const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
   const buttons = h("div", { class: "row end" }, cancel, h("button", { class: "primary", value: "yes" }, verb));
   dialog.append(h("form", { method: "dialog", class: "stack" }, h("h2", {}, title), ...children, buttons));
+  const opener = document.activeElement?.ariaLabel;
   document.body.append(dialog);
   dialog.showModal();
   return new Promise((resolve) => {
     dialog.addEventListener("close", () => {
       dialog.remove();
+      // A table may have replaced the button meanwhile.
+      if (opener) [...document.querySelectorAll("button")].find((it) => it.ariaLabel === opener)?.focus();
       resolve(dialog.returnValue === "yes");
     });
   });

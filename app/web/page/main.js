@@ -22,7 +22,9 @@ const VIEWS = {
   "/explore": ["Explore", "/explore", showExplore],
 };
 /** A view that asks nothing by itself must still notice that the server has gone. This asks no host. */
-const HEARTBEAT = 5000;
+const HEARTBEAT = 3000;
+/** A server or a tunnel that has stalled gives no error, and no answer either. */
+const STALLED = 5000;
 
 /** @param {string} selector */
 const part = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
@@ -90,11 +92,13 @@ async function show() {
   }
   if (!/^[\w-]+$/.test(token.value)) return signIn(token.value !== "");
   const beat = async (/** @type {AbortSignal} */ round) => {
+    const timer = setTimeout(() => setOnline(false), STALLED);
     /** @type {Session} */
-    const session = await get("session", {}, round);
+    const session = await get("session", {}, round).finally(() => clearTimeout(timer));
     setClock(session.time);
     return session;
   };
+  fill(main, state("Loading…"));
   try {
     const session = await beat(signal);
     repeat(

@@ -62,6 +62,7 @@ export interface Part {
   on: string;
   keys: string;
   every?: number | null;
+  enabled?: boolean;
 }
 export interface Edge {
   stream: string;

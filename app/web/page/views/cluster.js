@@ -1,6 +1,6 @@
 // The cluster: a heat map of one number, and the hosts that stand out.
 
-import { address, get, lines, repeat } from "../api.js";
+import { address, get, isOutdated, lines, repeat } from "../api.js";
 import { valueAxis } from "../axes.js";
 import { scale } from "../colours.js";
 import { card, fill, form, h, labelled, problem, select } from "../dom.js";
@@ -80,6 +80,7 @@ class Picture {
     /** @type {Frame | null} */
     this.frame = null;
     this.late = LATE;
+    this.waiting = "Waiting for values…";
     this.tiles = h("div", { class: "tiles" });
     this.legend = h("div", { class: "legend" });
     this.lists = h("div", { class: "stack" });
@@ -148,7 +149,7 @@ class Picture {
     const ramp =
       valued.length > 0
         ? scale(quantity(map.axis.from, map.unit), quantity(map.axis.to, map.unit))
-        : frame && h("span", {}, "Waiting for values…");
+        : frame && h("span", {}, this.waiting);
     const marks = [
       sample("empty", "no recent value"),
       sample("away", "silent"),
@@ -210,6 +211,9 @@ export async function showCluster(view) {
   /** @type {[Graph | null, { tables: Table[] }]} */
   const [graph, { tables }] = await Promise.all([get("graph", {}, signal), get("tables", {}, signal)]);
   const [picture, colouring] = [new Picture(view), graph && colouringOf(view, graph, tables)];
+  const source = graph?.parts.find((part) => part.name === colouring?.stream);
+  if (source?.enabled === false)
+    picture.waiting = `No values: the spy ${source.name} is off until a zoom or a command turns it on.`;
   picture.late = Math.max(LATE, ...(graph?.parts ?? []).map((part) => 3 * (part.every ?? 0)));
   const on = h("input", {
     "aria-label": "Hosts or group",
@@ -281,7 +285,7 @@ export async function showCluster(view) {
   const work = async (/** @type {AbortSignal} */ round) => {
     /** @type {Hosts} */
     const status = await get("hosts", { on: params.get("on"), job: params.get("job") }, round);
-    if (status.graph !== (graph?.graph ?? null)) {
+    if (isOutdated(graph, status)) {
       view.change({});
       return Infinity;
     }

@@ -9,7 +9,7 @@ import { Table } from "../table.js";
 
 /** @import { Cell, Point, Result, Span, Table as Stored, View } from "../types.js" */
 
-const [MOST_CHARTS, MOST_BARS, MOST_LINES] = [4, 100, 2000];
+const [MOST_CHARTS, MOST_BARS, MOST_LINES] = [12, 100, 2000];
 const TIME = /^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z$/;
 
 /** @param {string} name */
@@ -47,19 +47,19 @@ function chartsOf({ columns, rows }, signal) {
   const names = places.filter((at) => !numbers.includes(at) && !times.includes(at) && all(at, () => true));
   const label = (/** @type {Cell[]} */ row) => names.map((at) => exact(row[at])).join(" ");
   const [time] = times;
-  return numbers.slice(0, MOST_CHARTS).map((at) => {
+  const more =
+    numbers.length > MOST_CHARTS ? [state(`Only the first ${MOST_CHARTS} columns of numbers are charted.`)] : [];
+  const charts = numbers.slice(0, MOST_CHARTS).map((at) => {
     const [title, value] = [
       columns[at] ?? "",
       (/** @type {Cell[]} */ row) => (row[at] === null ? null : Number(row[at])),
     ];
     if (time === undefined) {
-      const shown = rows
-        .slice(0, MOST_BARS)
-        .map((row, index) => ({
-          label: label(row) || `row ${index + 1}`,
-          value: value(row),
-          text: quantity(value(row)),
-        }));
+      const shown = rows.slice(0, MOST_BARS).map((row, index) => ({
+        label: label(row) || `row ${index + 1}`,
+        value: value(row),
+        text: quantity(value(row)),
+      }));
       return card(
         rows.length > MOST_BARS ? `${title}, in the first ${MOST_BARS} rows` : title,
         bars(`Bars of ${title}`, shown),
@@ -88,6 +88,7 @@ function chartsOf({ columns, rows }, signal) {
     show(whole);
     return chart.element;
   });
+  return [...charts, ...more];
 }
 
 /** @param {Result} result */

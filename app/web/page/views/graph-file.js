@@ -1,6 +1,6 @@
 // Edits the graph file: its mistakes as they are typed, its plan, a deploy and a rollback.
 
-import { post } from "../api.js";
+import { get, post } from "../api.js";
 import { forAdmins } from "../commands.js";
 import { action, card, confirmed, fill, h, problem, toast } from "../dom.js";
 
@@ -152,7 +152,9 @@ export function editor(view, graph) {
     return conclude(result);
   };
   const rollBack = async () => {
-    const what = graph?.canary
+    /** A trial may have begun since this view was opened. @type {Graph | null} */
+    const latest = await get("graph", {}, view.signal);
+    const what = latest?.canary
       ? "This ends the trial, and its hosts return to the current graph."
       : "The cluster returns to the graph before this one.";
     if (await confirmed("Roll back?", "Roll back", h("p", {}, what)))

@@ -16,8 +16,8 @@ const FLOOD = 1000;
 /** @param {View} view @param {string[]} streams @param {AbortSignal} signal */
 function tapCard(view, streams, signal) {
   const stream = select("Stream", streams, view.params.get("stream"));
-  const on = h("input", { size: 16, placeholder: "all" });
-  const where = h("input", { size: 24, placeholder: "an expression" });
+  const on = h("input", { size: 16, placeholder: "all", value: view.params.get("on") });
+  const where = h("input", { size: 24, placeholder: "an expression", value: view.params.get("where") });
   const [note, pause] = [
     h("div", { class: "stack" }),
     h("button", { type: "button", onclick: () => (tapping.signal.aborted ? start() : stop("Paused.")) }),
@@ -89,10 +89,14 @@ function tapCard(view, streams, signal) {
       (error) => [stop(""), fill(note, problem(error))],
     );
   };
-  stream.addEventListener("change", () => [view.remember({ stream: stream.value }), start()]);
+  const apply = () => {
+    view.remember({ stream: stream.value, on: on.value.trim(), where: where.value.trim() });
+    start();
+  };
+  stream.addEventListener("change", apply);
   start();
   const controls = form(
-    start,
+    apply,
     labelled("Stream", stream),
     labelled("Hosts or group", on),
     labelled("Where", where),

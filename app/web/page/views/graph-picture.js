@@ -8,7 +8,7 @@ import { BOX, layOut } from "../layout.js";
 /** @import { Edge, Flows, Graph, Part } from "../types.js" */
 
 /** A wide graph shrinks to this share of its size to fit, and then scrolls. */
-const SMALLEST = 0.8;
+const SMALLEST = 0.72;
 
 /** Level through each spot, and curved between them. @param {Spot[]} spots */
 function curve(spots) {
@@ -41,7 +41,10 @@ function drawEdge(edge, spots) {
   const port = edge.stream.includes(".") ? `${shortened(edge.stream.replace(/^[^.]*/, ""), 9)} ` : "";
   const update = (/** @type {Flows} */ flows) => {
     const routes = flows.routes.filter((it) => edge.routes.includes(it.route) && it.guarantee !== null);
-    const sum = (/** @type {"pending" | "lost"} */ name) => routes.reduce((sum, it) => sum + it[name], 0);
+    // Routes that begin alike have the same records, each in its own queue, so the worst of them counts.
+    const alike = [...Map.groupBy(routes, (it) => it.route.split(" > ", 2).join()).values()];
+    const sum = (/** @type {"pending" | "lost"} */ name) =>
+      alike.reduce((sum, all) => sum + Math.max(...all.map((it) => it[name])), 0);
     const flow = Object.hasOwn(flows.rates, edge.stream) ? (flows.rates[edge.stream] ?? null) : 0;
     rate.textContent = port + (flow === null ? "…" : quantity(Number(flow.toPrecision(flow < 1 ? 2 : 3)), "/s"));
     account.textContent =
@@ -58,8 +61,8 @@ function drawEdge(edge, spots) {
 }
 
 /** @param {Part} part @param {Spot | undefined} spot @param {() => void} choose */
-function drawPart({ name, part, kind, on }, spot, choose) {
-  const about = part === "bridge" ? `bridge to ${on}` : `${kind} on ${on}`;
+function drawPart({ name, part, kind, on, enabled }, spot, choose) {
+  const about = part === "bridge" ? `bridge to ${on}` : `${enabled === false ? "off: " : ""}${kind} on ${on}`;
   const onkeydown = (/** @type {KeyboardEvent} */ event) =>
     ["Enter", " "].includes(event.key) && [event.preventDefault(), choose()];
   const transform = `translate(${spot?.x},${(spot?.y ?? 0) - BOX.height / 2})`;

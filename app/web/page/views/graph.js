@@ -1,6 +1,6 @@
 // The deployed graph: its picture and routes, its spies, its file, and who has changed it.
 
-import { get, repeat } from "../api.js";
+import { get, isOutdated, repeat } from "../api.js";
 import { spyTable } from "../commands.js";
 import { card, fill, h, problem, state } from "../dom.js";
 import { moment, whole } from "../format.js";
@@ -57,7 +57,7 @@ function pictureTab(view, graph) {
     fill(details, part && inspect(view, graph, part, inspecting.signal));
   };
   const picture = drawGraph(graph, (part) => {
-    view.remember({ part, stream: null });
+    view.remember({ part, stream: null, where: null });
     choose(part);
     details.scrollIntoView({ block: "nearest" });
   });
@@ -153,7 +153,7 @@ export async function showGraph(view) {
   const work = async (/** @type {AbortSignal} */ round) => {
     /** @type {Flows} */
     const flows = await get("flows", {}, round);
-    const isNews = flows.graph !== (graph?.graph ?? null);
+    const isNews = isOutdated(graph, flows);
     if (isNews && tab !== "file") view.change({});
     canary.hidden = !flows.canary;
     canary.textContent = flows.canary && `graph ${flows.canary.graph} is being tried on ${flows.canary.hosts}`;

@@ -1,6 +1,6 @@
 // One host: its charts, its zooms and its spies.
 
-import { address, get, repeat } from "../api.js";
+import { address, get, isOutdated, repeat } from "../api.js";
 import { Board } from "../board.js";
 import { forAdmins, runZoom, spyTable } from "../commands.js";
 import { action, card, fill, form, h, problem, select, state } from "../dom.js";
@@ -111,12 +111,16 @@ export async function showHost(view) {
   document.title = `${name} · Cairn`;
   /** @type {[Graph | null, { tables: Table[] }]} */
   const [graph, { tables }] = await Promise.all([get("graph", {}, signal), get("tables", {}, signal)]);
+  if (name === "all" || /[[,]/.test(name) || Object.hasOwn(graph?.groups ?? {}, name)) {
+    const link = h("a", { href: address("/", { on: name }) }, "See them on the heat map.");
+    return fill(view.root, h("p", { class: "state" }, `${name} names several hosts. `, link));
+  }
   const [badges, note] = [h("div", { class: "row" }), h("div", { class: "stack" })];
   fill(view.root, h("div", { class: "row" }, h("h1", {}, name), badges), note);
   const work = async (/** @type {AbortSignal} */ round) => {
     /** @type {Hosts} */
     const status = await get("hosts", { on: name }, round);
-    if (status.graph !== (graph?.graph ?? null)) view.change({});
+    if (isOutdated(graph, status)) view.change({});
     const host = status.hosts.find((it) => it.host === name);
     const badge = (/** @type {string} */ text) =>
       h(

@@ -183,7 +183,7 @@ export function ioCard(view, id) {
         h(
           "p",
           { class: "faint" },
-          "No I/O was traced. Run the job under cairn trace run, with an io spy in the graph.",
+          "No traced I/O has come. That takes a job under cairn trace run, an io spy, and that spy's next sample.",
         ),
       );
     if (!body.contains(findings)) fill(body, head, findings, drawing, h("h3", {}, "Files"), files.element, more);
