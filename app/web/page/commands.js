@@ -32,8 +32,8 @@ async function switchSpy({ spy, host, every: pace }, action) {
   const every = h("input", { size: 9, placeholder: pace === null ? "" : "as it is" });
   const lasts = h("input", { size: 11, placeholder: "until reset" });
   const [verb, done] = {
-    enable: ["Enable", "is on"],
-    disable: ["Disable", "is off"],
+    enable: ["Enable", "is enabled"],
+    disable: ["Disable", "is disabled"],
     reset: ["Reset", "follows the graph"],
   }[action];
   const controls = [

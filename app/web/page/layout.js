@@ -4,7 +4,7 @@
 /** @typedef {{ x: number, y: number, width: number, height: number, before: Spot[], after: Spot[] }} Spot `y` is its middle. */
 
 export const BOX = { width: 136, height: 44 };
-const LABEL = { width: 112, height: 26 };
+const LABEL = { width: 132, height: 28 };
 const [BEND, GAP, MARGIN, SWEEPS] = [20, 8, 8, 6];
 
 /** @param {Spot[]} spots */
