@@ -15,6 +15,7 @@
 //! the whole of `cairn`, and graph files can name those kinds. `examples/` has one of each.
 
 mod cli;
+mod fabric;
 mod live;
 mod plot;
 mod series;

@@ -8,7 +8,9 @@ mod deploy;
 mod diagnostics;
 mod emit;
 mod export;
+mod fabric;
 mod hosts;
+mod import;
 mod job;
 mod load;
 mod logs;
@@ -99,6 +101,10 @@ enum Command {
     Job(Box<job::Command>),
     #[command(subcommand)]
     Trace(Box<trace::Command>),
+    #[command(subcommand)]
+    Fabric(Box<fabric::Command>),
+    #[command(subcommand)]
+    Import(import::Command),
     Query(query::Args),
     Export(export::Args),
     Replay(replay::Args),
@@ -150,6 +156,8 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Log(args) => args.run(&global),
         Command::Job(args) => args.run(&global),
         Command::Trace(args) => args.run(&global),
+        Command::Fabric(args) => args.run(&global, &registry),
+        Command::Import(args) => args.run(&global, &registry),
         Command::Query(args) => args.run(&global),
         Command::Export(args) => args.run(&global),
         Command::Replay(args) => args.run(&global, &registry),

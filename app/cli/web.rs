@@ -1,4 +1,4 @@
-//! The flags for the web page, which `cairn run` and `cairn ranger` share.
+//! The flags for the web page, which `cairn run`, `cairn ranger` and `cairn fabric view` share.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
@@ -9,6 +9,7 @@ use cairn_core::Registry;
 use cairn_runtime::client::Inside;
 use cairn_runtime::sinks::http::tls;
 use cairn_runtime::transport::parse_listen;
+use tokio_rustls::TlsAcceptor;
 
 use crate::{live, web};
 
@@ -43,8 +44,15 @@ fn address(text: &str) -> Result<SocketAddr> {
 }
 
 impl Web {
-    /// Takes the port, and gives what the daemon is to tell when it runs. With no flag that happens only `by_default`.
+    /// Takes the port, and gives what the daemon is to tell when it runs.
     pub fn start(&self, by_default: bool, registry: &Registry) -> Result<Option<mpsc::Sender<Inside>>> {
+        let start =
+            |(listener, tls)| web::start(listener, tls, registry.clone(), |address| _ = live::PAGE.set(address));
+        self.listen(by_default)?.map(start).transpose()
+    }
+
+    /// With no flag it takes a port only `by_default`.
+    pub fn listen(&self, by_default: bool) -> Result<Option<(TcpListener, Option<TlsAcceptor>)>> {
         if self.no_web || !by_default && self.web.is_none() && self.web_cert.is_none() {
             return Ok(None);
         }
@@ -57,7 +65,7 @@ impl Web {
             None => TcpListener::bind(&[DEFAULT_PORT, 0].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)))[..])
                 .context("cannot serve the web page on loopback; pass --web or --no-web")?,
         };
-        web::start(listener, tls, registry.clone(), |address| _ = live::PAGE.set(address)).map(Some)
+        Ok(Some((listener, tls)))
     }
 }
 

@@ -153,7 +153,7 @@ fn heat(point: &Point, style: Style) -> f64 {
 }
 
 /// Viridis, which grows lighter all the way, for a share from 0 to 1.
-fn heat_colour(share: f64) -> Rgb {
+pub fn heat_colour(share: f64) -> Rgb {
     /// More shades cannot be told apart, and make an SVG larger.
     const SHADES: f64 = 63.0;
     let colour = plotters::style::colors::colormaps::ViridisRGB::get_color((share * SHADES).round() / SHADES);

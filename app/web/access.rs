@@ -57,6 +57,11 @@ impl Tokens {
         Ok(tokens)
     }
 
+    /// For a server that keeps nothing.
+    pub fn fresh() -> Result<Tokens> {
+        Ok(Tokens { admin: random()?, viewer: random()? })
+    }
+
     /// Compares digests, so that the time taken says nothing about a token.
     fn role_of(&self, shown: &str) -> Option<Role> {
         let is_shown =
@@ -79,10 +84,14 @@ fn read_or_make(path: &Path) -> Result<String> {
     Ok(token)
 }
 
-fn make(path: &Path) -> Result<String> {
+fn random() -> Result<String> {
     let random = ring::rand::generate::<[u8; 16]>(&ring::rand::SystemRandom::new());
     let random = random.map_err(|_| anyhow!("the system gives no random numbers"))?.expose();
-    let (token, draft) = (format!("{:032x}", u128::from_le_bytes(random)), path.with_added_extension("new"));
+    Ok(format!("{:032x}", u128::from_le_bytes(random)))
+}
+
+fn make(path: &Path) -> Result<String> {
+    let (token, draft) = (random()?, path.with_added_extension("new"));
     _ = fs::remove_file(&draft);
     let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
     writeln!(file, "{token}").and_then(|()| file.sync_all()).and_then(|()| fs::rename(&draft, path))?;

@@ -8,7 +8,7 @@ use super::reply::Failure;
 /// Each file under `page/` with its path, from the build script.
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/page.rs"));
 /// The first part of each view's address. The page itself reads the rest.
-const VIEWS: [&str; 6] = ["", "host", "graph", "jobs", "job", "explore"];
+const VIEWS: [&str; 7] = ["", "host", "graph", "jobs", "job", "fabric", "explore"];
 
 pub async fn serve(method: Method, uri: Uri) -> Result<Response, Failure> {
     let path = uri.path().trim_start_matches('/');

@@ -20,6 +20,7 @@ use tokio_rustls::TlsAcceptor;
 
 use self::access::Tokens;
 use self::ranger::Ranger;
+use crate::fabric::Files;
 
 /// Serves once the daemon has said that it runs. `announce` gets the address with the admin's token.
 pub fn start(
@@ -39,20 +40,40 @@ pub fn start(
     Ok(sender)
 }
 
+/// Serves only the views of a network, until the process is ended.
+pub fn serve_files(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    files: Files,
+    announce: impl Fn(String),
+) -> Result<()> {
+    let tokens = Tokens::fresh()?;
+    announce(address(&listener, tls.is_some(), &tokens.viewer)?);
+    run(listener, tls, api::for_files(files, Arc::new(tokens)))
+}
+
 fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, ranger: Ranger, announce: fn(String)) -> Result<()> {
-    let (tokens, bound) = (Tokens::open(&ranger.inside)?, listener.local_addr()?);
+    let tokens = Tokens::open(&ranger.inside)?;
+    let for_admin = address(&listener, tls.is_some(), &tokens.admin)?;
+    tracing::info!("web page: {for_admin}");
+    tracing::info!("web page for viewers: {}", address(&listener, tls.is_some(), &tokens.viewer)?);
+    announce(for_admin);
+    run(listener, tls, api::routes(Arc::new(ranger), Arc::new(tokens)))
+}
+
+fn address(listener: &TcpListener, has_tls: bool, token: &str) -> Result<String> {
+    let bound = listener.local_addr()?;
     let place = match bound.ip().is_unspecified() {
         true => format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port()),
         false => bound.to_string(),
     };
-    let address = |token: &str| format!("{}://{place}/#token={token}", if tls.is_some() { "https" } else { "http" });
-    tracing::info!("web page: {}", address(&tokens.admin));
-    tracing::info!("web page for viewers: {}", address(&tokens.viewer));
-    if tls.is_none() && !bound.ip().is_loopback() {
+    Ok(format!("{}://{place}/#token={token}", if has_tls { "https" } else { "http" }))
+}
+
+fn run(listener: TcpListener, tls: Option<TlsAcceptor>, routes: axum::Router) -> Result<()> {
+    if tls.is_none() && !listener.local_addr()?.ip().is_loopback() {
         tracing::warn!("the web page's tokens cross the network in the clear; give it --web-cert and --web-key");
     }
-    announce(address(&tokens.admin));
-    let routes = api::routes(Arc::new(ranger), Arc::new(tokens));
     let routes = routes.fallback(assets::serve).layer(axum::middleware::from_fn(reply::finish));
     listener.set_nonblocking(true)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;

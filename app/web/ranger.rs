@@ -12,6 +12,7 @@ use tokio::task::spawn_blocking;
 
 use super::access::Caller;
 use super::reply::Failure;
+use crate::fabric::Topologies;
 
 /// How long a connection that nothing uses is kept.
 const LINGER: Duration = Duration::from_secs(30);
@@ -21,6 +22,7 @@ const MOST_STREAMS: usize = 64;
 pub struct Ranger {
     pub inside: Inside,
     pub registry: Registry,
+    pub topologies: Topologies,
     idle: Mutex<Vec<(Instant, Client)>>,
     status: Turn<Option<Known>>,
     /// When it last answered a look at its health, and how.
@@ -43,8 +45,8 @@ impl Known {
 
 impl Ranger {
     pub fn new(inside: Inside, registry: Registry) -> Ranger {
-        let (idle, status, health) = Default::default();
-        Ranger { inside, registry, idle, status, health, streams: Arc::new(Semaphore::new(MOST_STREAMS)) }
+        let (topologies, idle, status, health) = Default::default();
+        Ranger { inside, registry, topologies, idle, status, health, streams: Arc::new(Semaphore::new(MOST_STREAMS)) }
     }
 
     fn idle(&self) -> std::sync::MutexGuard<'_, Vec<(Instant, Client)>> {

@@ -1,5 +1,6 @@
 //! Cairn's sources of records: the [`Spy`] trait, and one module for each built-in kind.
 
+mod aries;
 #[doc(hidden)]
 pub mod clock;
 mod cores;
@@ -62,6 +63,7 @@ pub fn built_in() -> Vec<AnySpyKind> {
         kind::<Probed<gpu::NvidiaSmi>>(),
         kind::<Probed<gpu::Amdgpu>>(),
         kind::<Probed<infiniband::Infiniband>>(),
+        kind::<aries::Aries>(),
         kind::<Probed<lustre::Lustre>>(),
         kind::<Probed<nfs::Nfs>>(),
         kind::<Probed<fs::Fs>>(),

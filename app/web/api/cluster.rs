@@ -39,7 +39,7 @@ pub struct Chosen {
 }
 
 /// Those that it holds, or else those that history has for it.
-fn hosts_of(job: &str, status: &Status, client: &Client) -> Result<HostSet, Failure> {
+pub fn hosts_of(job: &str, status: &Status, client: &Client) -> Result<HostSet, Failure> {
     let hosts = match status.jobs.get(job) {
         Some(hosts) => hosts.clone(),
         None => super::jobs::hosts_in(&client.jobs(&Question::Report { job: job.into() })?),

@@ -1,6 +1,7 @@
 //! The routes of the HTTP API. `openapi.json` describes each, and a test holds the two together.
 
 mod cluster;
+mod fabric;
 mod graph;
 mod history;
 mod jobs;
@@ -29,6 +30,10 @@ fn answer(value: impl serde::Serialize) -> Answer {
     Ok(axum::Json(serde_json::json!(value)))
 }
 
+pub fn for_files(files: crate::fabric::Files, tokens: Arc<Tokens>) -> Router {
+    Router::new().nest("/api/v1", fabric::for_files(files).layer(from_fn_with_state(tokens, access::admit)))
+}
+
 pub fn routes(ranger: Arc<Ranger>, tokens: Arc<Tokens>) -> Router {
     let changes = Router::new()
         .route("/deploy", post(graph::deploy))
@@ -53,6 +58,7 @@ pub fn routes(ranger: Arc<Ranger>, tokens: Arc<Tokens>) -> Router {
         .route("/jobs", get(jobs::list))
         .route("/job", get(jobs::report))
         .route("/job/trace", get(jobs::trace))
+        .route("/fabric", get(fabric::of_cluster))
         .route("/subscribe", get(live::subscribe))
         .route("/heat", get(live::heat))
         .route("/samples", post(live::samples))

@@ -150,3 +150,10 @@ export function confirmed(title, verb, ...children) {
     });
   });
 }
+
+/** Has the browser save a file. @param {Blob} file @param {string} name */
+export function download(file, name) {
+  const href = URL.createObjectURL(file);
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}

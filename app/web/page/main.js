@@ -5,6 +5,7 @@ import { fill, form, h, labelled, problem, state } from "./dom.js";
 import { moment } from "./format.js";
 import { showCluster } from "./views/cluster.js";
 import { showExplore } from "./views/explore.js";
+import { showFabric } from "./views/fabric.js";
 import { showGraph } from "./views/graph.js";
 import { showHost } from "./views/host.js";
 import { showJob } from "./views/job.js";
@@ -19,6 +20,7 @@ const VIEWS = {
   "/graph": ["Graph", "/graph", showGraph],
   "/jobs": ["Jobs", "/jobs", showJobs],
   "/job": ["Job", "/jobs", showJob],
+  "/fabric": ["Fabric", "/fabric", showFabric],
   "/explore": ["Explore", "/explore", showExplore],
 };
 /** A view that asks nothing by itself must still notice that the server has gone. This asks no host. */
@@ -53,6 +55,8 @@ function changed(changes) {
 
 /** @param {Session} session @param {AbortSignal} signal */
 async function enter(session, signal) {
+  if (session.files && location.pathname !== "/fabric") history.replaceState(null, "", "/fabric");
+  part("header nav").classList.toggle("files", Boolean(session.files));
   const [title, tab, showView] = VIEWS[location.pathname] ?? ["Cluster", "/", showCluster];
   document.title = `${title} · Cairn`;
   document

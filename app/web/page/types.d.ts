@@ -4,6 +4,8 @@ export interface Session {
   role: "admin" | "viewer";
   version: string;
   alone: boolean;
+  /** Whether this is `cairn fabric view`. */
+  files?: boolean;
   time: string;
 }
 
@@ -283,4 +285,40 @@ export interface Trace {
   missing: string[];
   notes: string[];
   timeline: Timeline | null;
+}
+
+export type Place = [number, number, number];
+export interface Mark {
+  shape: "line" | "box" | "dot" | "ring" | "text" | "caption";
+  at: Place;
+  to: Place;
+  size: number;
+  /** A number is a place on the colour scale, from 0 to 255. */
+  paint: number | "missing" | "faded" | "clear" | "ink" | "faint" | "rule" | "accent";
+  text?: string;
+  go?: [string, string][];
+  also?: [string, string][];
+}
+export interface FabricPanel {
+  name: string;
+  title: string;
+  note: string;
+  turn: [number, number] | null;
+  marks: Mark[];
+}
+export interface FabricPicture {
+  field: string;
+  scales: [name: string, low: string, high: string][];
+  menus: { name: string; label: string; options: [string, string][]; chosen: string }[];
+  sides: { title: string; simulated: boolean; panels: FabricPanel[]; distribution: string[][] }[];
+}
+export interface Fabric {
+  runs: string[];
+  summary: { kind: string; links: number | null; notes: string[] } | null;
+  times: (Span & { step: number }) | null;
+  live: boolean;
+  unit: string;
+  history: Line[];
+  notes: string[];
+  picture: FabricPicture | null;
 }

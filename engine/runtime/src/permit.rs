@@ -76,6 +76,12 @@ impl Permit {
         check(&out.join(path), self.write.iter().map(PathBuf::as_path).chain([out]), "write")
     }
 
+    /// Holds the stones of this process to it, since they cannot be handed a permit.
+    pub(crate) fn bind_stones(&self) {
+        let permit = self.clone();
+        cairn_fabric::restrict(move |path| permit.check_read(path));
+    }
+
     /// Checks all that a spy reads and runs.
     pub(crate) fn check_spy(&self, outline: &cairn_spies::Outline) -> Result<(), String> {
         outline.runs.iter().try_for_each(|program| self.plugins.places(program).map(drop))?;

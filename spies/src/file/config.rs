@@ -38,6 +38,12 @@ pub(super) const ABOUT: About = About {
         Typing::COUNTERS,
         Typing::TYPES,
         Key::optional("columns", "the header", "The names of the columns, for a CSV file that has no header."),
+        Key::optional(
+            "header",
+            "none",
+            "A file whose first line has those names, with commas between, as LDMS's `.HEADER`.",
+        ),
+        Key::optional("arrays", "none", "Names of arrays that CSV has as columns `NAME0`, `NAME1` and so on."),
         Key::optional("delimiter", "by content", "The character between CSV cells."),
         Key::optional("decimal", "by content", "`\".\"` or `\",\"`. The other one may then group thousands."),
         Key::optional("encoding", "UTF-8 or UTF-16", "Another encoding, such as `\"windows-1252\"`."),
@@ -68,6 +74,9 @@ pub(crate) struct Config {
     #[serde(default)]
     types: IndexMap<String, String>,
     pub(super) columns: Option<Vec<String>>,
+    pub(super) header: Option<PathBuf>,
+    #[serde(default)]
+    pub(super) arrays: Vec<String>,
     pub(super) delimiter: Option<char>,
     pub(super) decimal: Option<Mark>,
     encoding: Option<String>,
@@ -126,6 +135,9 @@ impl Options {
         }
         if config.columns.as_ref().is_some_and(Vec::is_empty) {
             wrong("columns", "the list of columns is empty".into());
+        }
+        if config.columns.is_some() && config.header.is_some() {
+            wrong("header", "give `columns` or `header`, and not both".into());
         }
         let encoding = config.encoding.as_ref().and_then(|label| Encoding::for_label_no_replacement(label.as_bytes()));
         if let Some(label) = config.encoding.as_ref().filter(|_| encoding.is_none()) {

@@ -94,12 +94,18 @@ impl SpyKind for FileSpy {
         let mut outline = Outline::new(Shape::open(Options::new(config)?.typing.known(name)?));
         outline.pace = Pace::Stream;
         outline.other_hosts = true;
-        outline.reads.push(config.path.clone());
+        outline.reads.extend([&config.path].into_iter().chain(&config.header).cloned());
         Ok(outline)
     }
 
     fn build(name: &str, config: &Config) -> Result<Box<dyn Spy>, SpyError> {
-        let options = Options::new(config).map_err(|problems| SpyError::Failed(problems[0].to_string()))?;
+        let mut options = Options::new(config).map_err(|problems| SpyError::Failed(problems[0].to_string()))?;
+        if let Some(path) = &config.header {
+            let failed = |why| SpyError::Failed(format!("cannot read {}: {why}", path.display()));
+            let text = cairn_proto::text::decode(&crate::probe::files::read(path)?).map_err(failed)?;
+            let names = text.trim_start().lines().next().unwrap_or_default().split(',');
+            options.config.columns = Some(names.map(|name| name.trim().trim_matches('"').into()).collect());
+        }
         let source = Source::new(&config.path, config.follow);
         Ok(Box::new(FileSpy {
             label: if source.is_stdin() { "standard input".into() } else { config.path.display().to_string() },

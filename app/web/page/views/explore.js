@@ -3,7 +3,7 @@
 import { get, parse, request } from "../api.js";
 import { bars } from "../bars.js";
 import { Chart } from "../chart.js";
-import { action, card, fill, h, problem, state } from "../dom.js";
+import { action, card, download, fill, h, problem, state } from "../dom.js";
 import { count, exact, natural, quantity } from "../format.js";
 import { Table } from "../table.js";
 
@@ -112,14 +112,12 @@ function tableOf({ columns, rows }) {
 }
 
 /** @param {string} sql */
-async function download(sql) {
+async function save(sql) {
   const response = await request("query", { sql, format: "csv" }, null);
   const file = await response
     .blob()
     .catch(() => Promise.reject(new Error("The query failed before its end, so nothing was saved.")));
-  const href = URL.createObjectURL(file);
-  h("a", { href, download: "cairn.csv" }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  download(file, "cairn.csv");
 }
 
 /** @param {View} view */
@@ -183,7 +181,7 @@ export async function showExplore(view) {
     "div",
     { class: "row" },
     h("button", { class: "primary", onclick: run }, "Run"),
-    action("Download CSV", () => download(text.value)),
+    action("Download CSV", () => save(text.value)),
     h("span", { class: "faint" }, "Ctrl+Enter runs it. Times are in UTC."),
   );
   const left = h(

@@ -121,6 +121,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     plain("ceil(number)", Func::Whole(f64::ceil), 1),
     fold("min(number, number, ...)", Func::Arith(Arith::Min), Some(Func::Reduce(Reduce::Min))),
     fold("max(number, number, ...)", Func::Arith(Arith::Max), Some(Func::Reduce(Reduce::Max))),
+    plain("nonnegative(number)", Func::Math(|number| if number < 0.0 { f64::NAN } else { number }), 1),
     plain("sqrt(number)", Func::Math(f64::sqrt), 1),
     plain("exp(number)", Func::Math(f64::exp), 1),
     plain("ln(number)", Func::Math(f64::ln), 1),

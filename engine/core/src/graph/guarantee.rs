@@ -74,7 +74,7 @@ impl Routes {
                     Memory::LastRecord => baseline_arrives && leg.next.is_some(),
                     Memory::Other => leg.stage.partial.contains(&stone),
                 };
-                baseline_arrives &= def.kind == "transform";
+                baseline_arrives &= ["transform", "derive"].contains(&def.kind);
                 if !exact && !ends_on_one_host {
                     guarantee = Guarantee::BestEffort;
                     let (kind, name) = (def.kind, &def.name);

@@ -2,15 +2,19 @@
 
 mod alert;
 mod buffer;
+mod episodes;
 mod filter;
 mod grouping;
 mod join;
+mod once;
 mod rate;
 mod reduce;
 mod split;
 mod state;
 mod stone;
 mod tag;
+#[doc(hidden)]
+pub mod template;
 mod transform;
 mod window;
 
@@ -32,5 +36,8 @@ pub(crate) fn built_in() -> Vec<AnyStoneKind> {
         kind::<alert::Alert>(),
         kind::<reduce::Reduce>(),
         kind::<tag::Tag>(),
+        kind::<transform::Derive>(),
+        kind::<once::Once>(),
+        kind::<episodes::Episodes>(),
     ]
 }

@@ -34,6 +34,12 @@ pub(super) struct Tag {
     schemas: PerSchema<Result<Schema, SchemaError>>,
 }
 
+/// Whether these are the records of a `jobs` spy's `NAME.info`.
+pub(super) fn is_list(shape: &Shape) -> bool {
+    let has = |name: &str| shape.schema.position(name).is_some();
+    has("job") && has("gpu_uuids") && !has("source")
+}
+
 fn tagged(name: &str, schema: &Schema) -> Result<Schema, SchemaError> {
     Schema::new(name, schema.fields().iter().cloned().chain([Field::key("job", Type::Str)]))
 }
@@ -50,10 +56,6 @@ impl StoneKind for Tag {
     };
 
     fn check(_: &NoKeys, setup: &Setup) -> Result<Outline, Problems> {
-        let is_list = |shape: &Shape| {
-            ["job", "gpu_uuids"].iter().all(|name| shape.schema.position(name).is_some())
-                && shape.schema.position("source").is_none()
-        };
         let inputs =
             setup.inputs.split_last().filter(|(list, rest)| !rest.is_empty() && list.shapes.iter().all(is_list));
         let wrong = || Problem::new("a `tag` needs the records, and then the list of jobs");

@@ -111,9 +111,9 @@ impl Follower {
         let mut outlines =
             plan.graph.spies.iter().filter(|spy| self.me.is_in(&spy.on)).map(|spy| &spy.blueprint.outline);
         let reads = outlines.any(|outline| !outline.reads.is_empty() || !outline.runs.is_empty());
-        let sinks =
-            plan.graph.stones.iter().any(|stone| self.me.is_in(&stone.on) && matches!(stone.body, Body::Sink(_)));
-        if !reads && !sinks || self.hung.as_ref().is_some_and(|look_up| !look_up.is_finished()) {
+        let has_paths = |stone: &StoneDef| matches!(stone.body, Body::Sink(_)) || !reads_of(stone).is_empty();
+        let stones = plan.graph.stones.iter().any(|stone| self.me.is_in(&stone.on) && has_paths(stone));
+        if !reads && !stones || self.hung.as_ref().is_some_and(|look_up| !look_up.is_finished()) {
             return Ok(());
         }
         let (me, permit, out) = (self.me.clone(), self.permit.clone(), self.out.clone());
@@ -123,11 +123,19 @@ impl Follower {
     }
 }
 
+fn reads_of(stone: &StoneDef) -> &[PathBuf] {
+    if let Body::Step(step) = &stone.body { &step.outline.reads } else { &[] }
+}
+
 fn check_paths(graph: &Graph, me: &Me, permit: &Permit, out: &Path) -> Result<(), String> {
     for spy in graph.spies.iter().filter(|spy| me.is_in(&spy.on)) {
         permit.check_spy(&spy.blueprint.outline).map_err(|why| format!("spy `{}`: {why}", spy.name))?;
     }
     for stone in graph.stones.iter().filter(|stone| me.is_in(&stone.on)) {
+        if !reads_of(stone).is_empty() {
+            let topology = cairn_fabric::read(reads_of(stone), &|path| permit.check_read(path));
+            topology.map_err(|why| format!("stone `{}`: {why}", stone.name))?;
+        }
         if let Body::Sink(sink) = &stone.body {
             let allowed = permit.check_sink(&sink.outline, out);
             allowed.map_err(|why| format!("sink `{}`: {why}", stone.name))?;

@@ -54,6 +54,7 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
     }
     ranger.iter().chain(&advertise).try_for_each(|address| check_address(address))?;
     permit.check_flags(&dir.join(home::OUT)).map_err(Error::new)?;
+    permit.bind_stones();
     let roles = if listen.is_some() { &[trust::Role::Relay][..] } else { &[trust::Role::Patrol, trust::Role::Relay] };
     let credential = Credential::find(&dir, roles, Some(&name))?;
     let home = match Home::take(dir.join(home::PATROLS).join(&name)) {

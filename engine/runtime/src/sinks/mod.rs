@@ -25,6 +25,7 @@ pub use worker::{Event, Worker};
 pub fn registry() -> Registry {
     Registry::without_sinks()
         .spy::<crate::scrape::Scrape>()
+        .stone::<cairn_fabric::Links>()
         .sink::<exec::ExecSink>()
         .sink::<file::FileSink>()
         .sink::<push::influx::Influx>()

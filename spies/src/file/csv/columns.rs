@@ -1,9 +1,11 @@
 //! Decides what each cell under a header means, since CSV has no types of its own.
 
+use std::time::Duration;
+
 use cairn_proto::{Role, Type, Value};
 
 use super::cells::{Cell, quotes_matter};
-use super::header;
+use super::{header, ldms};
 use crate::file::config::Options;
 use crate::file::number::{self, Mark, Numbers, Reading};
 use crate::file::{Reader, json, shown, text};
@@ -30,6 +32,8 @@ pub(super) struct Columns {
     columns: Vec<Column>,
     time: Option<usize>,
     host: Option<usize>,
+    /// In a file of LDMS, the column that names the host if no other does. It stays a field too.
+    producer: Option<usize>,
     /// A record may leave out the unnamed columns at the end.
     least: usize,
     pub numbers: Numbers,
@@ -105,7 +109,8 @@ impl Columns {
     /// # Errors
     /// If a column that the graph file names for the time or the host is not there.
     pub(super) fn new(header: Vec<String>, delimiter: u8, options: &Options) -> Result<Columns, String> {
-        let time = options.time.find(header.iter().map(String::as_str))?;
+        let (ldms_time, producer) = ldms::stamp_columns(&header).unzip();
+        let time = options.time.find(header.iter().map(String::as_str))?.or(ldms_time);
         let host = options.host.find(header.iter().map(String::as_str))?;
         let column = |(name, spelled): (String, &String)| Column {
             content: Content::Unknown,
@@ -117,7 +122,7 @@ impl Columns {
         let columns = header::distinct(&header, [time, host]).into_iter().zip(&header).map(column).collect();
         let least = header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let numbers = Numbers { given: options.config.decimal, seen: None, delimiter };
-        Ok(Columns { header, columns, time, host, least, numbers })
+        Ok(Columns { header, columns, time, host, producer, least, numbers })
     }
 
     pub(super) fn width(&self) -> usize {
@@ -173,7 +178,11 @@ impl Columns {
             return Err(format!("the line has {found} cell{plural}, and the header has {wanted}"));
         }
         let text = |at: Option<usize>| at.map(|at| text::unguarded(&cells[at].text).unwrap_or(&cells[at].text));
-        let stamp = reader.stamp(text(self.time), text(self.host))?;
+        let mut stamp = reader.stamp(text(self.time), text(self.host.or(self.producer)))?;
+        if self.producer.is_some() && self.time == Some(0) && self.header[0] == "#Time_msec" {
+            stamp.time = stamp.time
+                + Duration::from_micros(cells[1].text.trim().parse().ok().filter(|&rest| rest < 1000).unwrap_or(0));
+        }
         let (quotes_matter, mut changes) = (quotes_matter(cells), Vec::new());
         let mut fields = Vec::with_capacity(cells.len());
         for (at, (column, cell)) in self.columns.iter().zip(cells).enumerate() {
@@ -186,6 +195,10 @@ impl Columns {
                 changes.push((at, content));
             }
         }
+        if self.producer.is_some() {
+            ldms::apply_flags(&mut fields);
+        }
+        reader.options.config.arrays.iter().for_each(|name| ldms::gather(&mut fields, name));
         reader.table.push(&reader.options.typing, stamp, &mut fields)?;
         for (at, content) in changes {
             (self.columns[at].content, self.columns[at].used) = (content, true);

@@ -3,6 +3,7 @@
 mod cells;
 mod columns;
 mod header;
+mod ldms;
 
 use std::collections::VecDeque;
 

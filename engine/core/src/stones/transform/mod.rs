@@ -4,10 +4,12 @@
 //! copied only if some are left out or change places.
 
 mod check;
+mod derive;
 mod layout;
 
 use cairn_proto::kind::{About, Key, Problems};
 use cairn_proto::{Batch, Parts, Schema, SchemaError, column, null_words};
+pub(super) use derive::Derive;
 use indexmap::{IndexMap, IndexSet};
 use layout::{Layout, Recipe};
 use serde::Deserialize;

@@ -69,6 +69,7 @@ pub(super) async fn run(options: RangerOptions, registry: Registry) -> Result<()
     let RangerOptions { dir, listen, permit, threads, started } = options;
     let mut signals = Signals::new()?;
     permit.check_flags(&dir.join(home::OUT)).map_err(Error::new)?;
+    permit.bind_stones();
     let credential = Credential::find(&dir, &[Role::Ranger], Some(&host_name()))?;
     let home =
         Home::take(dir.join(home::RANGER)).map_err(|error| Error::new(format!("the ranger cannot start: {error}")))?;
