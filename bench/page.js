@@ -2,6 +2,7 @@
 //
 //   node page.js ADDRESS heat SECONDS   says `ready` when the heat map is full, and then watches it
 //   node page.js ADDRESS day
+//   node page.js ADDRESS torus          on `cairn fabric view`
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { launch } from "../tests/web/browser.js";
@@ -66,8 +67,35 @@ async function day() {
   return { points: series[0].mean.length, pixels: width, bytes, millis: response.request().timing().responseEnd };
 }
 
+/** In the page: the milliseconds from an act until the panels' canvases are painted. */
+async function timeOf(what) {
+  const frame = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+  const [slices, began] = [document.querySelector('section[aria-label="4D slices"] canvas'), performance.now()];
+  if (what === "frame") {
+    slices.dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowLeft", shiftKey: true, bubbles: true }));
+  } else {
+    const menu = document.querySelector('select[aria-label="Axes"]');
+    menu.selectedIndex = (menu.selectedIndex + 1) % menu.length;
+    menu.dispatchEvent(new Event("change"));
+    do await frame();
+    while (document.querySelector(".sides").ariaBusy === "true");
+  }
+  await frame();
+  slices.getContext("2d").getImageData(0, 0, 1, 1);
+  return performance.now() - began;
+}
+
+async function torus() {
+  await page.goto(address);
+  await page.getByRole("region", { name: "4D slices" }).scrollIntoViewIfNeeded();
+  const times = { choice: [], frame: [] };
+  for (let way = 0; way < 12; way++)
+    for (const what of ["choice", "frame"]) times[what].push(await page.evaluate(timeOf, what));
+  return Object.fromEntries(Object.entries(times).map(([what, all]) => [what, all.sort((a, b) => a - b)[6]]));
+}
+
 try {
-  console.log(JSON.stringify(await { heat, day }[what]()));
+  console.log(JSON.stringify(await { heat, day, torus }[what]()));
 } finally {
   await browser.close();
 }

@@ -131,9 +131,14 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// Only the directory, for commands that need no ranger.
+    pub fn empty() -> Cluster {
+        Cluster { dir: tempfile::tempdir().unwrap(), address: "127.0.0.1:0".into() }
+    }
+
     /// A new cluster and its ranger, which gets `flags`.
     pub fn start(flags: &[&str]) -> (Cluster, Process) {
-        let mut cluster = Cluster { dir: tempfile::tempdir().unwrap(), address: "127.0.0.1:0".into() };
+        let mut cluster = Cluster::empty();
         cluster.ok(&["init"]);
         let ranger = cluster.ranger(flags);
         cluster.address = ranger.address();

@@ -49,6 +49,7 @@ fn every_graph_in_the_manual_passes_its_check_and_its_cases() {
         "plugins",
         "applications",
         "jobs",
+        "fabrics",
     ] {
         let has_cases = ["graphs", "stones"].contains(&page);
         // That page shows only the sinks.

@@ -92,3 +92,54 @@ fn a_run_with_no_set_up_shows_this_machine() {
         run("alone", &cluster, &Door::of(&alone, "web page: "), &[]);
     }
 }
+
+/// Runs a script on the files of a simulation.
+fn browse_simulated(script: &str, flags: &str) {
+    if can_browse() {
+        let (_turn, place) = (TURN.lock().unwrap_or_else(PoisonError::into_inner), Cluster::empty());
+        place.ok(&Vec::from_iter("fabric simulate --out run".split(' ').chain(flags.split(' '))));
+        let (door, _server) = Door::of_files(&place, &["run"]);
+        run(script, &place, &door, &[]);
+    }
+}
+
+#[test]
+fn a_dragonfly_leads_from_its_groups_to_one_links_history() {
+    browse_simulated("dragonfly", "--dragonfly 3 --pattern bisection --mapping random --ranks-per-node 1 --steps 3");
+}
+
+#[test]
+fn the_views_of_a_5d_torus_are_linked_filtered_and_compared() {
+    browse_simulated("torus", "--torus 4x4x4x4x2 --mapping ABCDET --mapping random --mapping tiled --steps 2");
+}
+
+#[test]
+fn a_3d_torus_has_its_projection() {
+    browse_simulated("flat-torus", "--torus 8x4x4 --mapping random");
+}
+
+#[test]
+fn a_fat_tree_is_live_on_a_cluster() {
+    browse("fat-tree", || {
+        let mut site = Site::bare();
+        let port = "sys/class/infiniband/mlx5_0/ports/1/counters";
+        for dir in [port, "proc"] {
+            std::fs::create_dir_all(site.cluster.dir().join(dir)).unwrap();
+        }
+        site.cluster.write(&format!("{port}/port_xmit_data"), "7\n");
+        let cable = |near: &str, far: &str, names: [&str; 2]| {
+            format!("{near} 4x NDR - {far} ( '{}' - '{}' )\n", names[0], names[1])
+        };
+        let cables = [
+            cable("SW 1 1 0x01", "CA 2 1 0x02", ["s1", "cn1 mlx5_0"]),
+            cable("SW 1 2 0x01", "CA 3 1 0x03", ["s1", "cn2 mlx5_0"]),
+            cable("SW 1 3 0x01", "SW 4 1 0x04", ["s1", MARKUP]),
+        ];
+        let graph =
+            include_str!("../../graphs/fat-tree.toml").replace("every = \"10s\"", "root = \".\"\nevery = \"1s\"");
+        site.cluster
+            .write("fat-tree.toml", &graph.replace("/etc/cairn/fabric", site.cluster.write("net", &cables.concat())));
+        site.patrols.push(site.cluster.patrol("cn1", &["--allow-read", "."]));
+        site
+    });
+}

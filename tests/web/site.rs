@@ -66,7 +66,16 @@ pub struct Door {
 impl Door {
     /// The address that a daemon has printed after `lead`.
     pub fn of(daemon: &Process, lead: &str) -> Door {
-        let printed = daemon.logs(lead);
+        Door::at(&daemon.logs(lead))
+    }
+
+    /// Starts `cairn fabric view`.
+    pub fn of_files(place: &Cluster, files: &[&str]) -> (Door, Process) {
+        let server = place.spawn(&[&["fabric", "view", "--web", "0"], files].concat());
+        (Door::at(&until("it serves", || Some(server.stdout().lines().next()?.to_owned()))), server)
+    }
+
+    fn at(printed: &str) -> Door {
         let (url, token) = printed.split_once("/#token=").unwrap();
         Door { url: url.into(), token: token.into() }
     }

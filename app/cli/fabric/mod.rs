@@ -63,7 +63,8 @@ fn plain(value: &Value) -> String {
         Value::Object(pairs) => {
             Vec::from_iter(pairs.iter().map(|(name, value)| format!("{name} {}", plain(value)))).join(", ")
         }
-        _ => value.to_string(),
+        Value::Number(number) => number.as_f64().unwrap_or_default().to_string(),
+        Value::Bool(_) => value.to_string(),
     }
 }
 

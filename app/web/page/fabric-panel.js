@@ -64,7 +64,7 @@ export class Panel {
     this.note = h("p", { class: "faint" });
     const zoom = (/** @type {string} */ text, /** @type {string} */ label, /** @type {number} */ factor) =>
       h("button", { class: "plain faint", "aria-label": `${label}: ${name}`, onclick: () => this.zoom(factor) }, text);
-    const zooms = h("span", {}, zoom("−", "Zoom out", 1 / 1.5), zoom("+", "Zoom in", 1.5));
+    const zooms = h("span", { class: "row" }, zoom("−", "Zoom out", 1 / 1.5), zoom("+", "Zoom in", 1.5));
     const head = h("div", { class: "row spread" }, this.heading, zooms);
     this.element = h("section", { class: "card", "aria-label": name }, head, this.surface.element, this.note);
     this.listen(this.surface.element);

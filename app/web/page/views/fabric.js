@@ -13,7 +13,7 @@ import { Table } from "../table.js";
 
 const REFRESH = 3000;
 /** These stand two abreast if there is room. */
-const NARROW = ["Groups", "Projection", "4D slices", "3D slice"];
+const NARROW = ["Groups", "Projection", "3D slice"];
 const NOTHING =
   "The deployed graph has no links stone. graphs/aries.toml and graphs/fat-tree.toml show how to add one.";
 
@@ -70,9 +70,11 @@ class Side {
       panel.set(given);
       return panel.element;
     });
-    const isBeside = panels[0]?.name === "Groups";
-    this.spread.classList.toggle("half", isBeside);
-    arrange(this.element, [this.title, ...elements.toSpliced(isBeside ? 1 : elements.length, 0, this.spread)]);
+    // It fills the place beside a narrow panel that is alone.
+    const narrow = panels.flatMap(({ name }, at) => (NARROW.includes(name) ? [at + 1] : []));
+    const place = narrow.length === 1 ? narrow[0] : undefined;
+    this.spread.classList.toggle("half", place !== undefined);
+    arrange(this.element, [this.title, ...elements.toSpliced(place ?? elements.length, 0, this.spread)]);
     return elements;
   }
 }
