@@ -40,6 +40,6 @@ export async function point(page, name, pattern, click) {
 export const setting = (page, name) => new URL(page.url()).searchParams.get(name);
 
 export async function choose(page, label, option) {
-  await page.getByLabel(label, { exact: true }).selectOption({ label: option });
+  await page.getByRole("combobox", { name: label, exact: true }).selectOption({ label: option });
   await settled(page);
 }

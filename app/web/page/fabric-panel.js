@@ -172,7 +172,7 @@ export class Panel {
       return { mark, x, y, farX, farY, depth: near + far - (mark.shape === "dot" ? 1 : 0) };
     });
     if (this.panel.turn) this.placed.sort((a, b) => b.depth - a.depth);
-    const fitting = Math.min(MOST_ENLARGED, (width - 2 * MARGIN) / (right - left));
+    const fitting = Math.min((this.panel.turn ? 2 : 1) * MOST_ENLARGED, (width - 2 * MARGIN) / (right - left));
     // One that turns keeps its height, so that the page does not jump under the pointer.
     const wanted = this.panel.turn ? Math.min(600, 0.8 * width) : fitting * (bottom - top) + 2 * MARGIN;
     const isList = this.panel.marks.some((mark) => mark.shape === "caption");

@@ -115,6 +115,8 @@ impl Panel {
     /// Marks a cell as the chosen one.
     pub(super) fn outline(&mut self, [x, y]: [f32; 2], [width, height]: [f32; 2]) {
         self.cell([x - 1.0, y - 1.0], [width + 2.0, height + 2.0], Paint::Accent).size = 2.5;
+        // The scale has that colour too.
+        self.cell([x + 0.7, y + 0.7], [width - 1.4, height - 1.4], Paint::Rule).size = 1.2;
     }
 
     /// A text with its middle at a place.
