@@ -49,7 +49,8 @@ fn add_values(run: &mut Run, path: &Path, registry: &Registry) -> Result<Vec<Str
         spy.sample(&mut out)?;
         ensure!(out.rejected == 0, "{}", out.complaints.first().map_or("a line cannot be read", String::as_str));
         for batch in out.batches.drain(..) {
-            ensure!(batch.schema().position("link").is_some(), "it has no column `link`");
+            let has_links = batch.schema().fields().iter().any(|field| field.name.eq_ignore_ascii_case("link"));
+            ensure!(has_links, "it has no column `link`");
             let has_times = !(began..=crate::when::now()).contains(&batch.record(0).time());
             (unknown, all) = (unknown + run.take(&batch, &names, has_times), all + batch.len());
         }
@@ -76,8 +77,10 @@ impl Files {
         runs.retain(|(run, _)| values.is_empty() || run.links.names().next().is_some());
         for path in values {
             let mut run = Run::new(&path.file_stem().unwrap_or_default().to_string_lossy(), topology.clone());
-            let notes = add_values(&mut run, &path, registry)
-                .map_err(|why| anyhow!("{}", printable(&format!("{}: {why:#}", path.display()))))?;
+            let notes = add_values(&mut run, &path, registry).map_err(|why| {
+                let (name, why) = (path.display().to_string(), format!("{why:#}"));
+                anyhow!("{}", printable(&if why.starts_with(&name) { why } else { format!("{name}: {why}") }))
+            })?;
             runs.push((run, notes));
         }
         for at in 1..runs.len() {

@@ -198,6 +198,8 @@ fn the_files_of_both_stores_are_read_with_their_hosts_vectors_and_flags() {
     let picked = Vec::from_iter(rows.iter().map(|it| format!("{} {} {}", it["host"], it["v"], it["ratio"])));
     assert_eq!(picked, [r#""n1" [3,4] null"#, r#""n2" [null,null] 25"#]);
     assert_eq!(rows[0]["time"], "2019-05-20T21:30:31.001731Z");
+    place.write("s", "PRODUCERNAME,#TIME,Time Usec,x\nn3,1558387831.5,500000,1\n");
+    assert_eq!(place.json(&["sample", "file", "--set", "path=s"])["host"], "n3");
 
     let Some(path) = captured("ldms-store-csv/netdev.csv") else { return };
     let rows = records(&place.ok(&["sample", "file", "--json", "--set", &format!("path={path}")]));

@@ -125,7 +125,7 @@ fn the_projection_of_a_real_3d_run_has_the_links_that_boxfish_draws() {
 fn two_runs_share_a_scale_and_filters_fade_what_is_outside() {
     let place = Cluster::empty();
     place.write("a.csv", "time,link,wait\n2026-01-01T00:00:10Z,cn1 > s1,1\n2026-01-01T00:00:20Z,cn1 > s1,2\n2026-01-01T00:00:20Z,cn3 > s2,0\n");
-    place.write("b.csv", "time,link,wait\n2026-01-01T00:00:20Z,cn1 > s1,10\n");
+    place.write("b.csv", "Time;Link;wait\r\n2026-01-01 00:00:20;cn1 > s1;10,0\r\n");
     let viewer = Viewer::of(&place, &[place.write("tree", TREE), "a.csv", "b.csv"]);
     let both = viewer.picture("versus=b");
     assert_eq!(both["scales"], json!([["wait", "0", "10"]]));

@@ -178,7 +178,8 @@ impl Run {
     /// Takes records with a field `link`, which `names` knows. Gives the number that it does not know.
     pub fn take(&mut self, batch: &Batch, names: &HashMap<String, usize>, has_times: bool) -> usize {
         let schema = batch.schema();
-        let [link, region, simulated] = ["link", "code_region", "simulated"].map(|name| schema.position(name));
+        let [link, region, simulated] = ["link", "code_region", "simulated"]
+            .map(|name| schema.fields().iter().position(|field| field.name.eq_ignore_ascii_case(name)));
         let numbers =
             schema.fields().iter().enumerate().filter(|(at, field)| field.ty.is_number() && Some(*at) != region);
         let numbers = Vec::from_iter(numbers.map(|(at, field)| (at, self.links.declare(&field.name, &field.unit))));

@@ -4,9 +4,9 @@ use cairn_proto::Value;
 
 /// The columns of the time and the host, if this is such a header.
 pub(super) fn stamp_columns(header: &[String]) -> Option<(usize, usize)> {
-    let starts =
-        matches!(header, [time, usec, ..] if ["#Time", "#Time_msec"].contains(&time.as_str()) && usec == "Time_usec");
-    Some((0, header.iter().position(|name| name == "ProducerName").filter(|_| starts)?))
+    let spelled = |name: &String| name.to_lowercase().replace([' ', '_'], "");
+    let find = |wanted: &[&str]| header.iter().position(|name| wanted.contains(&spelled(name).as_str()));
+    find(&["timeusec"]).and(find(&["#time", "#timemsec"]).zip(find(&["producername"])))
 }
 
 /// The function store writes an invalid result as 0, and 1 in a column `NAME.Flag` after it or its items.
