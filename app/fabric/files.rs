@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cairn_core::Registry;
 use cairn_fabric::views::Choice;
-use cairn_fabric::{Moment, Run};
+use cairn_fabric::{Moment, Run, Table};
 use cairn_proto::text::{count, printable};
 use cairn_proto::{Stamp, Time};
 use cairn_spies::Sample;
@@ -83,6 +83,7 @@ impl Files {
             })?;
             runs.push((run, notes));
         }
+        runs.iter_mut().flat_map(|(run, _)| [&mut run.links, &mut run.nodes]).for_each(Table::infer_intervals);
         for at in 1..runs.len() {
             if runs[..at].iter().any(|earlier| earlier.0.name == runs[at].0.name) {
                 runs[at].0.name += &format!(" ({})", at + 1);
@@ -111,11 +112,8 @@ impl Source for Files {
 
     fn open(&self, name: &str, time: Option<Time>, _: &Choice) -> Result<Opened> {
         let (run, notes) = self.find(name)?.clone();
-        // Hosts sample a little apart, so the very last time would have one host only.
-        let moment = run
-            .links
-            .times()
-            .map_or(Moment::Whole, |(_, last, step)| Moment::At(time.unwrap_or(run.links.last_whole(last, step))));
+        let moment =
+            run.links.times().map_or(Moment::Whole, |(_, last, _)| time.map_or(Moment::Last(last), Moment::At));
         Ok(Opened { run, moment, notes })
     }
 

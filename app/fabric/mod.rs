@@ -102,7 +102,7 @@ pub fn answer(source: &dyn Source, mut settings: BTreeMap<String, String>) -> Re
     }
     let title = |it: &Opened| match it.moment {
         Moment::Whole => it.run.name.clone(),
-        Moment::At(time) => format!("{} at {time}", it.run.name),
+        Moment::At(time) | Moment::Last(time) => format!("{} at {time}", it.run.name),
         Moment::Live(time) => format!("{} at {}", it.run.name, time.floor(Duration::from_secs(1))),
     };
     let shown = Vec::from_iter(opened.iter().map(|it| Shown { run: &it.run, moment: it.moment, title: title(it) }));

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use cairn_core::graph::{Body, Graph, HostSet};
+use cairn_core::graph::{Body, Graph, HostSet, Producer, StreamId};
 use cairn_fabric::views::Choice;
 use cairn_fabric::{Group, Moment, Run, Topology};
 use cairn_proto::Time;
@@ -59,6 +59,23 @@ impl Stored<'_> {
         })
     }
 
+    /// The longest interval of the spies whose samples reach a stone.
+    fn slowest(&self, name: &str) -> Option<Duration> {
+        let graph = self.graph.as_ref()?;
+        let (mut left, mut slowest) = (vec![graph.stones.iter().position(|stone| stone.name == name)?], None);
+        let mut streams = Vec::from_iter(graph.streams.iter().enumerate());
+        while let Some(stone) = left.pop() {
+            for (at, stream) in streams.extract_if(.., |(_, it)| it.readers.iter().any(|reader| reader.0 == stone)) {
+                match stream.producer {
+                    Producer::Stone(before) => left.push(before),
+                    Producer::Spy(spy) if graph.spies[spy].info == Some(StreamId(at)) => {}
+                    Producer::Spy(spy) => slowest = slowest.max(Some(graph.spies[spy].every)),
+                }
+            }
+        }
+        slowest
+    }
+
     fn table(&self, name: &str) -> Result<Option<Table>> {
         Ok(self.history.tables()?.into_iter().find(|table| table.stream == name))
     }
@@ -93,7 +110,10 @@ impl Source for Stored<'_> {
                 .map(|column| column.field.clone())
                 .filter(|it| Some(it.as_str()) == field || it == "simulated");
             let fields = Some(Vec::from_iter(fields));
-            for reach in REACHES {
+            let least = self.slowest(name).map(|every| Moment::freshness(every).min(REACHES[2])).unwrap_or_default();
+            for reach in
+                [least.max(REACHES[0])].into_iter().chain(REACHES[1..].iter().copied().filter(|&it| it > least))
+            {
                 let ((from, to), mut unknown, mut pace) =
                     (time.map_or((now - reach, Time::MAX), |time| (time, time + reach)), 0, None);
                 run.links = Default::default();
@@ -114,6 +134,7 @@ impl Source for Stored<'_> {
                     break;
                 }
             }
+            run.links.infer_intervals();
         }
         let group = |(job, hosts): &(String, HostSet)| Group {
             kind: "job",

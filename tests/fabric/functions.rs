@@ -205,3 +205,29 @@ fn the_files_of_both_stores_are_read_with_their_hosts_vectors_and_flags() {
     let rows = records(&place.ok(&["sample", "file", "--json", "--set", &format!("path={path}")]));
     assert_eq!((&rows[0]["host"], &rows[1]["rx_bytes#lo"]), (&"s0".into(), &12_342_153.into()));
 }
+
+#[test]
+fn two_sets_of_one_host_have_their_own_changes() {
+    let place = Cluster::empty();
+    let rows = "1.000,0,n1,1,100\n1.001,1000,n1,2,5000\n2.000,0,n1,1,110\n2.001,1000,n1,2,5020\n";
+    place.write("s", &format!("#Time,Time_usec,ProducerName,component_id,x\n{rows}"));
+    let graph = place.ok(&["import", "ldms", place.write("functions.conf", "s d DELTA 1 x 1 1\n")]);
+    place.ok(&["run", place.write("graph.toml", &graph)]);
+    let found = records(&std::fs::read_to_string(place.dir().join("derived/s.jsonl")).unwrap());
+    assert_eq!(Vec::from_iter(found.iter().map(|it| it["d"].as_f64())), [Some(10.0), Some(20.0)]);
+}
+
+#[test]
+fn on_a_cluster_the_relays_compute_and_the_ranger_stores() {
+    let (cluster, _ranger) = Cluster::start(&["--no-web"]);
+    let _patrols = [cluster.patrol("agg", &["--listen", "127.0.0.1:0"]), cluster.patrol("cn1", &["--allow-read", "."])];
+    cluster.write("s", "#Time,Time_usec,ProducerName,component_id,x\n");
+    cluster.write("functions.conf", "s r RATE 1 x 0.5 1\n");
+    cluster.deploy(&cluster.ok(&["import", "ldms", "functions.conf", "--on", "cn1", "--relays", "agg"]));
+    let (mut file, now) =
+        (std::fs::File::options().append(true).open(cluster.dir().join("s")).unwrap(), crate::harness::now() as u64);
+    std::io::Write::write_all(&mut file, format!("{},0,n1,1,4\n{now},0,n1,1,7\n", now - 2).as_bytes()).unwrap();
+    let stored =
+        || records(&String::from_utf8_lossy(&cluster.run(&["query", "--json", "SELECT host, r FROM s"]).stdout)).pop();
+    assert_eq!(crate::harness::until("it is stored", stored), serde_json::json!({ "host": "n1", "r": 0.75 }));
+}

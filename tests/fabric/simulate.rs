@@ -32,6 +32,7 @@ fn every_packet_of_an_incast_arrives_and_all_output_says_that_it_is_simulated() 
     assert_eq!([packets("> sim00001:"), packets("\"leaf2:17 >"), packets("> sim00002:")], ["15872", "1024", "0"]);
     assert!(rows.lines().skip(1).all(|row| row.ends_with(",true")));
     assert_has(&place.ok(&["fabric", "view", "run", "--svg", "-"]).to_lowercase(), "simulated data");
+    assert_eq!(place.json(&["fabric", "show", "run/topology.txt"])["simulated"], true);
     refused(&place, &Vec::from_iter(flags.split(' ')), "--force");
 }
 

@@ -92,11 +92,12 @@ fn a_port_is_found_by_its_switch_its_guid_or_its_hosts_adapter() {
     );
     // This file has no ports, so the adapters of one sample add up.
     place.write("net", TREE);
-    place.write("in.csv", "time,host,device,port,tx\n1,cn3,a,1,2\n1,cn3,b,1,3\n");
+    place.write("in.csv", "time,host,device,port,tx\n1,cn3,a,1,2\n1,cn3,b,1,3\n2,cn3,a,1,2\n2,cn3,b,1,\n");
     let graph =
         format!("{}{stone}\nshow = {{ kind = 'file', from = 'out', path = '-' }}", INPUT.replace("jobs = {}", ""));
     let found = crate::harness::records(&place.ok(&["run", place.write("graph.toml", &graph)]));
-    assert_eq!((found.len(), &found[0]["link"], &found[0]["bytes"]), (1, &"cn3 > s2".into(), &5.0.into()));
+    let found = Vec::from_iter(found.iter().map(|it| (it["link"].as_str().unwrap(), it["bytes"].as_f64())));
+    assert_eq!(found, [("cn3 > s2", Some(5.0)), ("cn3 > s2", None)]);
 }
 
 #[test]
@@ -126,6 +127,22 @@ fn a_short_burst_is_no_episode_and_two_places_have_their_own() {
                {{ place = 'b', state = 'end', seconds = 2, peak = 0.5, worst_link = 'x > b' }},
              ]",
             String::from_iter(samples.map(sample))
+        ),
+    );
+}
+
+#[test]
+fn records_with_no_interval_make_one_episode_and_a_simulated_one_says_so() {
+    let place = Cluster::empty();
+    place.write("net", TREE);
+    let samples = [0, 10, 20, 30, 100].map(|second| format!("{{ time = '{second}s', host = 'cn1', x = 1.0 }},"));
+    passes(
+        &place,
+        "net = { kind = 'links', from = 'in', topology = 'net', sent = { v = 'x' }, simulated = true }
+         out = { kind = 'episodes', from = 'net', field = 'v', above = 0.25, for = '30s' }",
+        &format!(
+            "input.in = [{}]\nexpect.out = [{{ state = 'start' }}, {{ state = 'end', seconds = 30, simulated = true }}]",
+            samples.concat()
         ),
     );
 }

@@ -64,6 +64,8 @@ fn a_file_gives_the_same_however_it_was_saved() {
     let place = Cluster::empty();
     let clean = place.json(&["fabric", "show", place.write("tree", TREE)]);
     assert_eq!(json!([clean["levels"], clean["hosts"], clean["links"]]), json!([[2, 1], 4, 12]));
+    let cut = place.run(&["fabric", "show", place.write("cut", "SwitchName=s1 Nodes=cn1,c")]);
+    crate::site::assert_has(&String::from_utf8_lossy(&cut.stderr), "line 1: it has no line end, so it may be cut off");
     let utf16 = Vec::from_iter(format!("\u{feff}{TREE}").encode_utf16().flat_map(u16::to_le_bytes));
     let spelled = format!("# ours\n\n{}", TREE.to_lowercase().replace(' ', " \\\n\t").replace("-2]\n", "-2] # x\n"));
     for bytes in [format!("\u{feff}{}", TREE.replace('\n', "\r\n")).into_bytes(), utf16, spelled.into_bytes()] {
@@ -86,6 +88,7 @@ fn a_cut_or_inconsistent_file_gets_its_line_and_the_cause() {
         (&pair.replacen("(0:0:1)", "(0:0:2)", 1), "line 2: c0-0c0s1a0 is at (0:0:1) here, and at (0:0:2) before"),
         (&pair.replace("(0:0:1)", "(0:0:16)"), "line 1: there is no place (0:0:16)"),
         ("NID NIC-Addr Node Aries Blue Black Green\n0 0 c0-0c0s0n0 c0-0c0s0a0 0 0\n", "line 2: expected the seven"),
+        ("NID NIC-Addr Node Aries Blue Black Green\n0 0 c0-0c0s10n0 c0-0c0s10a0 0 0 1", "cannot be in slot 1"),
         (switch, "line 2: this port leads to 0000000000000002, which has no block"),
         (&format!("{switch}Ca 1 \"H-02\"\n[1] \"S-01\"[2]\n"), "line 2: s1:1 leads to"),
         (&TREE.replace("s[1-2]", "s[1-3]"), "line 3: no line defines the switch `s3`"),

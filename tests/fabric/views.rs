@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Process};
+use crate::harness::{Cluster, Process, records, until};
 use crate::site::{Door, MARKUP, assert_has};
 use crate::{TREE, captured, refused};
 
@@ -164,4 +164,40 @@ fn names_stay_text_in_an_svg_which_replaces_no_file() {
         &["fabric", "view", "net", place.write("v.csv", "link,x\na > b,1\n"), "--svg", "-"],
         "no record of a link",
     );
+}
+
+#[test]
+fn each_link_of_a_file_has_its_own_pace() {
+    let place = Cluster::empty();
+    let rows =
+        |link: &str, step: usize| String::from_iter((0..=100).step_by(step).map(|at| format!("{at},{link},{at}\n")));
+    place.write("v.csv", &format!("time,link,x\n{}{}", rows("cn1 > s1", 2), rows("cn2 > s1", 30)));
+    let viewer = Viewer::of(&place, &[place.write("tree", TREE), "v.csv"]);
+    for (settings, values) in [("", [100, 90]), ("time=1970-01-01T00:00:35Z", [36, 60])] {
+        let tips = tips(&viewer.side(settings), "Levels").join("\n");
+        (1..).zip(values).for_each(|(host, value)| assert_has(&tips, &format!("cn{host} > s1: {value}\n")));
+    }
+}
+
+#[test]
+fn a_slow_source_is_found_in_history_beside_a_quick_one() {
+    let (cluster, ranger) = Cluster::start(&["--web", "0", "--allow-read", "."]);
+    cluster.write("tree", TREE);
+    let source = |name: &str, every: &str| {
+        format!(
+            "[spies.{name}]\nkind = 'sequence'\non = 'ranger'\nevery = '{every}'\n\
+             [stones.{name}_port]\nkind = 'transform'\nfrom = '{name}'\nset = {{ node = \"'{name}'\", x = '7' }}\n"
+        )
+    };
+    let stones = "[stones.net]\nkind = 'links'\nfrom = ['cn1_port', 'cn2_port']\ntopology = 'tree'\nsent = { x = 'x' }\n\
+                  [stones.kept]\nkind = 'store'\nfrom = 'net'\n";
+    cluster.deploy(&(source("cn1", "1s") + &source("cn2", "10m") + stones));
+    let door = Door::of(&ranger, "web page: ");
+    let sql = "SELECT min(time) AS first FROM net HAVING count(DISTINCT link) = 2";
+    let first = until("both are stored", || {
+        records(&String::from_utf8_lossy(&cluster.run(&["query", "--json", sql]).stdout)).pop()
+    });
+    let first: cairn::record::Time = first["first"].as_str().unwrap().parse().unwrap();
+    let view = door.ok(&format!("fabric?time={}", first - std::time::Duration::from_secs(200)), None);
+    assert_has(&tips(&view["picture"]["sides"][0], "Levels").join("\n"), "cn2 > s1: 7");
 }

@@ -113,6 +113,8 @@ pub fn write(schemas: &Schemas, args: &Ldms) -> String {
         stream += &if streams.contains(&stream) { format!("_no{}", streams.len() + 1) } else { String::new() };
         let path = format!("{}/{schema}", args.csv.trim_end_matches('/'));
         _ = writeln!(text, "\n[spies.{stream}_csv]\nkind = \"file\"\npath = {}\nformat = \"csv\"", quoted(&path));
+        // One host may have several sets of a schema.
+        text += "keys = [\"component_id\"]\n";
         let arrays = Vec::from_iter(&vectors(all) | &args.arrays.iter().map(String::as_str).collect());
         text.extend(args.altheader.then(|| format!("header = {}\n", quoted(&format!("{path}.HEADER")))));
         text.extend((!arrays.is_empty()).then(|| format!("arrays = {}\n", Value::from(arrays))));

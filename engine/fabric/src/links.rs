@@ -249,13 +249,12 @@ impl Stone for Links {
                     .chain(unnamed)
                     .find_map(|port| index.ports[*side].get(&End { node: *node, port }));
                 let Some(&link) = link else { continue };
-                // Where the file has no ports, a host's adapters add up.
+                // Where the file has no ports, a host's adapters add up, and one with no value leaves the sum unknown.
                 let (_, values) = rows
                     .entry((link, *side, record.time(), record.host()))
                     .or_insert((record, vec![None::<f64>; count]));
                 for &(column, value) in columns {
-                    values[value] =
-                        values[value].into_iter().chain(record.at(column).as_f64()).reduce(|sum, more| sum + more);
+                    *values[value].get_or_insert(0.0) += record.at(column).as_f64().unwrap_or(f64::NAN);
                 }
                 is_placed = true;
             }
@@ -267,7 +266,7 @@ impl Stone for Links {
                 .push(index.topology.name(link.source.node))
                 .push(index.topology.name(link.target.node));
             row.push(link.class.as_str()).push(Some(near.as_str()).filter(|near| !near.is_empty()));
-            values.into_iter().for_each(|value| _ = row.push(value));
+            values.into_iter().for_each(|value| _ = row.push(value.filter(|sum| !sum.is_nan())));
             self.config.simulated.then(|| row.push(true));
         }
         cx.dropped(unplaced, "the topology has no such node or port");

@@ -37,10 +37,16 @@ pub enum Moment {
     At(Time),
     /// The newest, if it is still fresh at this time.
     Live(Time),
+    /// The newest, if no later one was due by this time, which is the last in its file.
+    Last(Time),
 }
 
-/// What a record may take to reach history.
-const TRANSIT: Duration = Duration::from_secs(15);
+impl Moment {
+    /// How long a sample stays live. It may take 15 s to reach history.
+    pub fn freshness(interval: Duration) -> Duration {
+        interval.saturating_mul(2).saturating_add(Duration::from_secs(15))
+    }
+}
 
 impl Table {
     /// Adds a field with no value yet, and gives its position.
@@ -65,22 +71,27 @@ impl Table {
         self.fields.get(field).map_or("", |field| &field.0)
     }
 
-    /// The time at which the last round of samples began, if it ended at `last`.
-    pub fn last_whole(&self, last: Time, step: Duration) -> Time {
-        self.rows.iter().filter_map(|row| row.time).filter(|&time| last.since(time) < step / 2).min().unwrap_or(last)
+    /// Gives each row that has no interval the usual step between the rows of its own link or node, or else of all.
+    pub fn infer_intervals(&mut self) {
+        let times = BTreeSet::from_iter(self.rows.iter().filter_map(|row| Some((row.id, row.time?))));
+        let median = |mut steps: Vec<Duration>| {
+            steps.sort();
+            steps.get(steps.len().saturating_sub(1) / 2).copied()
+        };
+        let step = |own: &[(usize, Time)]| {
+            Some((own[0].0, median(own.windows(2).map(|pair| pair[1].1.since(pair[0].1)).collect())?))
+        };
+        let steps: HashMap<_, _> = Vec::from_iter(times).chunk_by(|a, b| a.0 == b.0).filter_map(step).collect();
+        let usual = median(steps.values().copied().collect()).unwrap_or(Duration::from_secs(1));
+        for row in self.rows.iter_mut().filter(|row| row.time.is_some()) {
+            row.interval.get_or_insert(*steps.get(&row.id).unwrap_or(&usual));
+        }
     }
 
-    /// The first and the last time, and the usual step between two rows of one link.
+    /// The first and the last time, and the shortest interval.
     pub fn times(&self) -> Option<(Time, Time, Duration)> {
         let times = || self.rows.iter().filter_map(|row| row.time);
-        let some = self.rows[self.rows.len().checked_sub(1)? / 2].id;
-        let own = Vec::from_iter(BTreeSet::from_iter(
-            self.rows.iter().filter(|row| row.id == some).filter_map(|row| row.time),
-        ));
-        let mut steps = Vec::from_iter(own.windows(2).map(|pair| pair[1].since(pair[0])));
-        steps.sort();
-        let step = steps.get(steps.len().saturating_sub(1) / 2).copied().unwrap_or(Duration::from_secs(1));
-        Some((times().min()?, times().max()?, step))
+        Some((times().min()?, times().max()?, self.rows.iter().filter_map(|row| row.interval).min()?))
     }
 
     pub(crate) fn regions(&self) -> BTreeSet<i64> {
@@ -96,9 +107,7 @@ impl Table {
         moment: Moment,
         sums: bool,
     ) -> Vec<Option<f64>> {
-        let (Some((_, column)), step) = (self.fields.get(field), self.times().map(|times| times.2)) else {
-            return vec![None; count];
-        };
+        let Some((_, column)) = self.fields.get(field) else { return vec![None; count] };
         let mut found = vec![(i64::MIN, 0.0, 0.0); count];
         for (row, value) in self
             .rows
@@ -106,15 +115,12 @@ impl Table {
             .zip(column)
             .filter(|(row, _)| region.is_none() || row.region.is_none() || row.region == region)
         {
-            let pace = row.interval.or(step).unwrap_or_default();
+            let pace = row.interval.unwrap_or_default();
             let rank = match (moment, row.time) {
                 (Moment::Whole, _) | (_, None) => 0,
                 (Moment::At(at), Some(time)) if time >= at && time.since(at) < pace => at.0 - time.0,
-                (Moment::Live(now), Some(time))
-                    if now.since(time) <= pace.saturating_mul(2).saturating_add(TRANSIT) =>
-                {
-                    time.0
-                }
+                (Moment::Live(now), Some(time)) if now.since(time) <= Moment::freshness(pace) => time.0,
+                (Moment::Last(last), Some(time)) if last.since(time) < pace => time.0,
                 _ => continue,
             };
             let best = &mut found[row.id];
@@ -213,11 +219,10 @@ impl Run {
 
     /// A link's rows in the order of time: the time, the interval and the value.
     pub fn history(&self, link: usize, field: &str, region: Option<i64>) -> Vec<(Time, Duration, Option<f64>)> {
-        let step = self.links.times().map(|times| times.2).unwrap_or_default();
         let rows = self.links.rows.iter().zip(self.links.fields.get(field).into_iter().flat_map(|field| &field.1));
         let own = rows.filter(|(row, _)| row.id == link && (region.is_none() || row.region == region));
         let point = |(row, value): (&Row, &f64)| {
-            Some((row.time?, row.interval.unwrap_or(step), Some(*value).filter(|it| !it.is_nan())))
+            Some((row.time?, row.interval.unwrap_or_default(), Some(*value).filter(|it| !it.is_nan())))
         };
         let mut points = Vec::from_iter(own.filter_map(point));
         points.sort_by_key(|point| point.0);

@@ -43,6 +43,7 @@ struct Episode {
     links: BTreeSet<String>,
     jobs: BTreeSet<String>,
     is_told: bool,
+    is_simulated: Option<bool>,
     #[serde(skip)]
     used: Mono,
 }
@@ -54,6 +55,8 @@ pub(super) struct Episodes {
     open: Table<String, Episode>,
     /// Each host's jobs, and the time of that list.
     jobs: BTreeMap<String, (Time, Vec<String>)>,
+    /// For links whose records have no interval: the last time, and the shortest step so far.
+    steps: Table<String, (Time, Option<Duration>)>,
     out: BatchBuilder,
     next_sweep: Mono,
     warned: Warned,
@@ -74,7 +77,8 @@ fn schema(config: &Config, setup: &Setup) -> Result<Schema, Problem> {
         Field::gauge("links", Type::U64),
         Field::gauge("jobs", Type::Array(cairn_proto::Scalar::Str)),
     ];
-    Ok(Schema::new(&setup.name, fields)?)
+    let simulated = setup.shapes().find_map(|shape| shape.schema.fields().iter().find(|it| it.name == "simulated"));
+    Ok(Schema::new(&setup.name, fields.into_iter().chain(simulated.map(|_| Field::gauge("simulated", Type::Bool))))?)
 }
 
 fn list_of(setup: &Setup) -> Option<usize> {
@@ -102,7 +106,11 @@ impl StoneKind for Episodes {
                 "The field that names the place: the receiving router or switch, or `\"link\"`.",
             ),
             Key::optional("for", "`\"0s\"`", "A shorter one is not reported."),
-            Key::optional("gap", "1.5 intervals", "It ends when no link of its place has been congested for longer."),
+            Key::optional(
+                "gap",
+                "1.5 intervals",
+                "It ends when no link of its place has been congested for longer. Records with no interval go by their link's shortest step.",
+            ),
         ],
     };
 
@@ -124,12 +132,13 @@ impl StoneKind for Episodes {
 
     fn build(config: &Config, setup: &Setup) -> Box<dyn Stone> {
         let out = BatchBuilder::new(schema(config, setup).expect("the stone has passed its check"));
-        let (open, jobs, warned) = Default::default();
+        let (open, jobs, steps, warned) = Default::default();
         Box::new(Episodes {
             config: config.clone(),
             list: list_of(setup),
             open,
             jobs,
+            steps,
             out,
             next_sweep: Mono(0),
             warned,
@@ -143,10 +152,12 @@ impl Episode {
     }
 
     fn tell(&self, out: &mut BatchBuilder, place: &str, state: &str, time: Time, knows_jobs: bool) {
+        let is_labelled = out.schema().position("simulated").is_some();
         let mut row = out.row(Stamp::event(time, &self.host));
         row.push(place).push(state).push(self.since.to_string()).push(self.last.since(self.since).as_secs_f64());
         row.push(self.peak.0).push(self.sums.0 / self.sums.1).push(self.peak.1.as_str()).push(self.links.len() as u64);
         row.push(knows_jobs.then(|| Vec::from_iter(self.jobs.iter().map(String::as_str))));
+        is_labelled.then(|| row.push(self.is_simulated));
     }
 }
 
@@ -171,8 +182,23 @@ impl Episodes {
         });
     }
 
+    fn step_of(&mut self, link: &str, time: Time) -> Option<Duration> {
+        let Some((last, step)) = self.steps.get_mut(link) else {
+            (self.steps.len() < MAX_OPEN).then(|| self.steps.insert(link.into(), (time, None)));
+            return None;
+        };
+        *step = step.iter().copied().chain(Some(time.since(*last)).filter(|it| !it.is_zero())).min();
+        *last = time.max(*last);
+        *step
+    }
+
     fn take(&mut self, record: Record<'_>, place: &str, value: Option<f64>, cx: &mut Context<'_>) {
-        let Stamp { time, host, interval, .. } = record.stamp();
+        let (Stamp { time, host, interval, .. }, link) = (record.stamp(), record.get("link"));
+        let link = link.as_str().unwrap_or(place);
+        let interval = interval.or_else(|| self.step_of(link, time));
+        if let Some(episode) = self.open.get_mut(place).filter(|episode| episode.pace.is_zero()) {
+            episode.pace = interval.unwrap_or_default();
+        }
         let is_over = |episode: &Episode| time.since(episode.last) > episode.gap(&self.config);
         if self.open.get(place).is_some_and(is_over)
             && let Some(over) = self.open.swap_remove(place).filter(|episode| episode.is_told)
@@ -180,18 +206,31 @@ impl Episodes {
             over.tell(&mut self.out, place, "end", time, self.list.is_some());
         }
         let Some(value) = value.filter(|&value| value > self.config.above) else { return };
-        let (pace, link) = (interval.unwrap_or_default(), record.get("link"));
+        let pace = interval.unwrap_or_default();
         if !self.open.contains_key(place) && self.open.len() == MAX_OPEN {
             return cx.dropped(1, "too many episodes");
         }
         let episode = self.open.entry(place.into()).or_insert_with(|| {
             let (links, jobs, used) = Default::default();
             let (since, peak, sums) = (time - pace, (f64::MIN, String::new()), (0.0, 0.0));
-            Episode { host: host.into(), since, last: time, pace, peak, sums, links, jobs, is_told: false, used }
+            Episode {
+                host: host.into(),
+                since,
+                last: time,
+                pace,
+                peak,
+                sums,
+                links,
+                jobs,
+                is_told: false,
+                is_simulated: None,
+                used,
+            }
         });
-        let (link, weight) = (link.as_str().unwrap_or(place), interval.map_or(1.0, |it| it.as_secs_f64()));
+        let weight = record.stamp().interval.map_or(1.0, |it| it.as_secs_f64());
         (episode.last, episode.pace, episode.used) = (episode.last.max(time), episode.pace.max(pace), cx.now.mono);
         episode.sums = (episode.sums.0 + value * weight, episode.sums.1 + weight);
+        episode.is_simulated = episode.is_simulated.max(record.get("simulated").as_bool());
         if value > episode.peak.0 {
             episode.peak = (value, link.into());
         }

@@ -47,6 +47,9 @@ impl File {
             return Err(file.fault(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
         }
         file.text = decode(&bytes).map_err(|why| file.fault(why))?.replace("\r\n", "\n").replace('\r', "\n");
+        if file.text.ends_with(|last: char| last.is_ascii_alphanumeric()) {
+            tracing::warn!("{}", file.fault_at(file.text.lines().count(), "it has no line end, so it may be cut off"));
+        }
         Ok(file)
     }
 
@@ -123,7 +126,7 @@ pub(crate) fn parse(file: &File, permit: Permit<'_>) -> Result<Run, String> {
             None => file.fault("it is empty"),
         }),
     };
-    Ok(Run::new(&name, Arc::new(topology?)))
+    Ok(Run { is_simulated: file.text.starts_with(crate::simulate::HEADING), ..Run::new(&name, Arc::new(topology?)) })
 }
 
 /// Reads one topology, or a Cray's interconnect and its system map.

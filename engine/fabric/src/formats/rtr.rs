@@ -118,7 +118,9 @@ pub(super) fn system_map(file: &File) -> Result<Topology, String> {
         };
         let number = |word: &str| word.parse::<usize>().map_err(|_| wrong());
         let (nid, at) = (number(nid)?, routers.add(router, [number(group)?, number(chassis)?, number(slot)?], line)?);
-        if !nids.insert(nid) {
+        if router.rsplit_once('s').and_then(|(_, rest)| rest.strip_suffix("a0")).is_some_and(|own| own != slot) {
+            return Err(line.fault(format!("{router} cannot be in slot {slot}")));
+        } else if !nids.insert(nid) {
             return Err(line.fault(format!("NID {nid} comes twice")));
         }
         routers.topology.nodes[at].hosts.push(format!("nid{nid:05}"));

@@ -7,7 +7,7 @@ use crate::Topology;
 use crate::formats::{self, File};
 use crate::topology::GROUP;
 
-const HEADING: &str = "# A simulated machine, from `cairn fabric simulate`.\n";
+pub(crate) const HEADING: &str = "# A simulated machine, from `cairn fabric simulate`.\n";
 /// The colour of each network tile of a router in the slots 0 to 7. In the others the rows are mirrored.
 const TILES: [&str; 5] = ["GBBBBBBK", "GGBBBBKK", "GGGGKKKK", "GGGGKKKK", "GGGGKKKK"];
 

@@ -7,6 +7,7 @@ mod output;
 mod ranks;
 mod routes;
 
+pub(crate) use machines::HEADING;
 pub use machines::{dragonfly, fat_tree, torus};
 pub use output::files;
 pub use ranks::{Mapping, Pattern};
