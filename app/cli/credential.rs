@@ -4,10 +4,15 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use cairn_runtime::trust::{self, AUTHORITY_FILE, DEFAULT_DAYS, Identity, Issued, MAX_DAYS, Role, TrustError};
+use anyhow::Context;
+use cairn_runtime::client::checkup::Revocation;
+use cairn_runtime::trust::{
+    self, AUTHORITY_FILE, Credential, DEFAULT_DAYS, Identity, Issued, MAX_DAYS, Role, TrustError,
+};
 use serde_json::json;
 
 use super::Global;
+use super::remote::{Remote, about, show};
 
 /// The exit status for wrong usage.
 const USAGE: u8 = 2;
@@ -20,6 +25,35 @@ pub struct Init {}
 #[derive(clap::Subcommand)]
 pub enum Command {
     Issue(Issue),
+    Renew(Renew),
+    Revoke(Revoke),
+}
+
+/// Replace credentials by new ones for the same holders, with the authority in --dir
+///
+/// A daemon takes up a new file in its --dir by itself, with no restart. The old credential works until it expires or is
+/// revoked.
+#[derive(clap::Args)]
+pub struct Renew {
+    /// The credentials, which may have expired
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// How many days they last [default: as long as the old ones did]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_DAYS)))]
+    days: Option<u32>,
+}
+
+/// Shut credentials out of the cluster for good, and close their connections
+#[derive(clap::Args)]
+pub struct Revoke {
+    /// Serial numbers, as in a credential's first line, or credentials' files
+    #[arg(value_name = "SERIAL|FILE", required = true)]
+    credentials: Vec<String>,
+    /// Even if several hosts have no other credential
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    remote: Remote,
 }
 
 /// Issue a credential from the authority in --dir
@@ -57,7 +91,7 @@ impl Init {
         for Issued { identity, .. } in &all {
             writeln!(out, "  {:<12}{}", identity.file_name(), holder(identity))?;
         }
-        writeln!(out, "\nKeep {AUTHORITY_FILE} off the nodes: only `cairn credential issue` needs it.")?;
+        writeln!(out, "\nKeep {AUTHORITY_FILE} off the nodes: only `cairn credential issue` and `renew` need it.")?;
         if let Some(first) = all.first() {
             writeln!(out, "Each file holds a secret key. The credentials expire at {}.", first.expires)?;
         }
@@ -69,7 +103,49 @@ impl Command {
     pub fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
         match self {
             Command::Issue(issue) => issue.run(global),
+            Command::Renew(renew) => renew.run(global),
+            Command::Revoke(revoke) => revoke.run(global),
         }
+    }
+}
+
+impl Renew {
+    fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
+        self.files.iter().try_for_each(|path| Credential::inspect(path).map(drop))?;
+        for path in &self.files {
+            let (issued, old) = trust::renew(&global.dir()?, path, self.days)?;
+            let mut result = to_json(&issued);
+            result["replaces"] = old.clone().into();
+            show(global, &result, |out| {
+                let Issued { identity, expires, .. } = &issued;
+                writeln!(
+                    out,
+                    "Renewed {} until {expires}. Copy it over the old one of {}.",
+                    path.display(),
+                    holder(identity)
+                )?;
+                writeln!(out, "To shut the old one out after that: cairn credential revoke {old}")
+            })?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Revoke {
+    fn run(self, global: &Global) -> anyhow::Result<ExitCode> {
+        let serial = |given: &String| match given.to_lowercase().replace(':', "") {
+            serial if Revocation::is_serial(&serial) => Ok(serial),
+            _ => Credential::inspect(given.as_ref())
+                .map(|it| it.serial().into())
+                .with_context(|| format!("`{given}` is neither 32 hexadecimal digits nor a credential")),
+        };
+        let serials = self.credentials.iter().map(serial).collect::<anyhow::Result<_>>()?;
+        let revoked = self.remote.connect(global)?.revoke(serials, self.force)?;
+        show(global, &revoked, |out| {
+            about(out, "revoked", &revoked.serials.join(", "))?;
+            about(out, "cut off, until they get a new credential", &revoked.cut_off)?;
+            about(out, "relays that are away or too old to know of it", &revoked.uninformed)
+        })
     }
 }
 

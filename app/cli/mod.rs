@@ -6,6 +6,7 @@ mod credential;
 mod daemons;
 mod deploy;
 mod diagnostics;
+mod doctor;
 mod emit;
 mod export;
 mod fabric;
@@ -23,6 +24,7 @@ mod remote;
 mod replay;
 mod sample;
 mod scheduling;
+mod shell;
 mod spy;
 mod status;
 mod survey;
@@ -40,7 +42,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use cairn_core::Registry;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tracing::level_filters::LevelFilter;
 
 pub(crate) use self::remote::find_table;
@@ -95,6 +97,7 @@ enum Command {
     Tap(tap::Args),
     Emit(emit::Args),
     Status(status::Args),
+    Doctor(doctor::Args),
     Top(top::Args),
     Log(status::Log),
     #[command(subcommand)]
@@ -109,10 +112,13 @@ enum Command {
     Export(export::Args),
     Replay(replay::Args),
     Plot(Box<plot::Args>),
-    Backup(backup::Args),
+    Backup(backup::Backup),
+    Restore(backup::Restore),
     Sample(sample::Args),
     Load(load::Args),
     Reference(reference::Args),
+    Completions(shell::Completions),
+    Manpages(shell::Manpages),
 }
 
 /// Logs go to standard error. `CAIRN_LOG` is `off`, `error`, `warn`, `info` or `debug`.
@@ -163,6 +169,10 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Replay(args) => args.run(&global, &registry),
         Command::Plot(args) => args.run(&global),
         Command::Backup(args) => args.run(&global),
+        Command::Restore(args) => args.run(&global),
+        Command::Doctor(args) => args.run(&global),
+        Command::Completions(args) => args.run(Cli::command()),
+        Command::Manpages(args) => args.run(Cli::command()),
         Command::Init(args) => args.run(&global),
         Command::Credential(args) => args.run(&global),
         Command::Check(args) => args.run(&global, &registry),

@@ -47,12 +47,16 @@ pub fn find_table(history: &History, name: &str) -> anyhow::Result<Table> {
 }
 
 impl Remote {
+    pub fn address(&self) -> Option<&str> {
+        self.ranger.as_deref().filter(|address| !address.is_empty())
+    }
+
     pub fn history(&self, global: &Global) -> anyhow::Result<History> {
-        Ok(History::open(&global.dir()?, self.ranger.as_deref().filter(|address| !address.is_empty()))?)
+        Ok(History::open(&global.dir()?, self.address())?)
     }
 
     pub fn connect(&self, global: &Global) -> anyhow::Result<Client> {
-        Ok(Client::connect(&global.dir()?, self.ranger.as_deref().filter(|address| !address.is_empty()))?)
+        Ok(Client::connect(&global.dir()?, self.address())?)
     }
 }
 

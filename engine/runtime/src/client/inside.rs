@@ -53,7 +53,10 @@ impl Inside {
         if address.ip().is_unspecified() {
             address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
         }
-        Client::dial(&self.credential, vec![address.to_string()])
+        Client::dial(
+            &self.credential.renewed().ok().flatten().unwrap_or_else(|| self.credential.clone()),
+            vec![address.to_string()],
+        )
     }
 
     /// The same connection, with the rights of an admin or else of a viewer. The log names `who`.

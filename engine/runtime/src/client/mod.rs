@@ -2,6 +2,8 @@
 //!
 //! Wherever a call takes `hosts`, that is a host list or a group of the deployed graph.
 
+#[doc(hidden)]
+pub mod checkup;
 mod driver;
 mod emitter;
 pub mod history;
@@ -48,6 +50,24 @@ pub fn default_dir() -> Option<PathBuf> {
     variable("CAIRN_DIR").or_else(|| Some(state()?.join("cairn")))
 }
 
+/// The ranger's addresses, and the directory with the credentials for it.
+#[doc(hidden)]
+pub fn locate(dir: &Path, ranger: Option<&str>) -> Result<(Vec<String>, PathBuf), Error> {
+    let run = || home::published(&dir.join(home::RUN)).map(|address| (address, dir.join(home::RUN)));
+    let local = || home::published(&dir.join(home::RANGER)).map(|address| (address, dir.into()));
+    if ranger.is_none() && run().and(local()).is_some() {
+        tracing::warn!("a ranger uses {} too; this asks `cairn run`, and --ranger asks the ranger", dir.display());
+    }
+    let (addresses, dir) =
+        ranger.map(|address| (address.into(), dir.into())).or_else(run).or_else(local).ok_or_else(|| {
+            Error::new(format!(
+                "no `cairn run` or ranger on this host uses {}; start one, or pass --ranger",
+                dir.display()
+            ))
+        })?;
+    Ok((addresses.split(',').map(|address| address.trim().into()).collect(), dir))
+}
+
 fn nanos(span: Option<Duration>) -> Option<u64> {
     span.map(|span| span.as_nanos().try_into().unwrap_or(u64::MAX))
 }
@@ -71,19 +91,7 @@ impl Client {
     /// Connects with the admin or viewer credential in `dir`. With no address, it finds the `cairn run` or the ranger
     /// that uses `dir` on this host.
     pub fn connect(dir: &Path, ranger: Option<&str>) -> Result<Client, Error> {
-        let run = || home::published(&dir.join(home::RUN)).map(|address| (address, dir.join(home::RUN)));
-        let local = || home::published(&dir.join(home::RANGER)).map(|address| (address, dir.into()));
-        if ranger.is_none() && run().and(local()).is_some() {
-            tracing::warn!("a ranger uses {} too; this asks `cairn run`, and --ranger asks the ranger", dir.display());
-        }
-        let (addresses, dir) =
-            ranger.map(|address| (address.into(), dir.into())).or_else(run).or_else(local).ok_or_else(|| {
-                Error::new(format!(
-                    "no `cairn run` or ranger on this host uses {}; start one, or pass --ranger",
-                    dir.display()
-                ))
-            })?;
-        let addresses: Vec<String> = addresses.split(',').map(|address| address.trim().into()).collect();
+        let (addresses, dir) = locate(dir, ranger)?;
         let credential = Credential::find(&dir, &[Role::Admin, Role::Viewer], None).map_err(|error| {
             match home::published(&dir.join(home::RUN)) {
                 Some(_) => Error::new(format!(

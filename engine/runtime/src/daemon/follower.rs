@@ -41,6 +41,7 @@ impl Follower {
     pub async fn obey(&mut self, order: wire::Order) -> Option<wire::Answer> {
         let assigns = matches!(order.what, Some(What::Assign(_)));
         let has_plan = assigns || matches!(order.what, Some(What::Prepare(_)));
+        let examined = self.peers.endpoint.clone().filter(|_| matches!(order.what, Some(What::Examine(_))));
         let mut result = order.what.map_or(Ok(()), |what| self.carry_out(what));
         let plan = lock(&self.parsed).clone();
         if let Some(plan) = plan.filter(|_| has_plan && result.is_ok()) {
@@ -53,7 +54,9 @@ impl Follower {
         if order.id == 0 {
             return None;
         }
-        Some(wire::Answer { id: order.id, refusal, report: Some(self.station.report().await) })
+        let report = Some(self.station.report().await);
+        let health = if let Some(endpoint) = examined { Some(endpoint.health().await) } else { None };
+        Some(wire::Answer { id: order.id, refusal, report, health })
     }
 
     pub fn carry_out(&mut self, what: What) -> Result<(), String> {
@@ -72,13 +75,13 @@ impl Follower {
             What::Relays(relays) => self.set_relays(relays),
             What::Taps(taps) => self.station.input(Input::Taps(taps.taps)),
             What::Zoom(order) => self.station.input(Input::Zoom(order)),
-            What::Report(_) | What::Rejected(_) => {}
+            What::Report(_) | What::Examine(_) | What::Rejected(_) => {}
         }
         Ok(())
     }
 
     fn set_relays(&self, relays: wire::Relays) {
-        self.peers.set_relays(relays.addresses);
+        self.peers.set_relays(relays);
         self.station.input(Input::Redial);
     }
 

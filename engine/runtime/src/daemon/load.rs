@@ -94,9 +94,9 @@ pub(super) async fn run(options: LoadOptions, registry: Registry, mut tell: impl
             let station = Station::lagging(setup, peers.clone(), step * patrols.len() as u32)?;
             let follower = Follower { parsed: parsed.clone(), ..station.follower(registry.clone(), false) };
             patrols.push(Simulated { station: station.handle(), peers, post: post.clone() });
-            let joiner = Joiner::new(follower, credential.clone(), post.clone(), join);
+            let joiner = Joiner::new(follower, endpoint.clone(), post.clone(), join);
             tokio::spawn(station.run(move |effect| post.take(effect)));
-            joining.spawn(stay_joined(joiner, endpoint.clone(), ranger.clone(), None));
+            joining.spawn(stay_joined(joiner, ranger.clone(), None));
         }
         endpoints.push(endpoint);
     }

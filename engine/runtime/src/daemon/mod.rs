@@ -34,6 +34,7 @@ use cairn_core::Registry;
 use cairn_core::graph::Graph;
 
 pub use self::load::{LoadOptions, Tally};
+pub use self::ranger::backup::{Copied, back_up, restore};
 pub use self::solo::can_keep_history;
 use crate::Error;
 use crate::client::Inside;

@@ -64,6 +64,10 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
         home => home.inspect_err(|error| tracing::warn!("{error}; this patrol keeps nothing on disk")).ok(),
     };
     let endpoint = listen.map_or_else(|| Endpoint::client(&credential), |at| Endpoint::listen(at, &credential))?;
+    let (endpoint, kept) = (endpoint.following_file(), home.as_ref().map(|home| home.path.join(KEPT)));
+    // A relay must not let a revoked credential in before it has heard from the ranger.
+    let before = kept.as_ref().and_then(|path| wire::Assignment::decode(&std::fs::read(path).ok()?[..]).ok()?.relays);
+    endpoint.revoke(before.unwrap_or_default().revoked);
     let spool = home.as_ref().map(|home| open_spool(&home.path.join("spool"))).transpose()?;
 
     let me = Me { name: name.as_str().into(), post: Role::Patrol, incarnation: u64::from_le_bytes(random()) };
@@ -91,12 +95,11 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
         .unwrap_or_default();
     let (software, earlier) = (crate::VERSION.into(), untold.earlier.clone());
     let join = wire::Join { incarnation: me.incarnation, address, software, challenge: Vec::new(), earlier };
-    let joiner = Joiner::new(follower, credential, post.clone(), join);
-    let kept = home.as_ref().map(|home| home.path.join(KEPT));
+    let joiner = Joiner::new(follower, endpoint.clone(), post.clone(), join);
     let assigned = joiner.assignment.subscribe();
     tokio::spawn(code.release_after(joiner.obeyed.subscribe()));
     let keeping = kept.clone().map(|path| tokio::spawn(keep(path, assigned.clone(), untold.clone())));
-    let mut joining = tokio::spawn(stay_joined(joiner, endpoint.clone(), ranger, kept));
+    let mut joining = tokio::spawn(stay_joined(joiner, ranger, kept));
 
     let result = tokio::select! {
         () = signals.next() => Ok(()),
@@ -126,19 +129,14 @@ pub(super) fn open_spool(path: &Path) -> Result<Box<dyn Spool>, Error> {
 }
 
 /// Gives the reason if the patrol is refused before it has ever joined. After that it never gives up.
-pub(super) async fn stay_joined(
-    mut joiner: Joiner,
-    endpoint: Endpoint,
-    mut addresses: Vec<String>,
-    mut kept: Option<PathBuf>,
-) -> Error {
+pub(super) async fn stay_joined(mut joiner: Joiner, mut addresses: Vec<String>, mut kept: Option<PathBuf>) -> Error {
     // Patrols that list the same relays start with different ones.
     let first = xxh3_64(joiner.follower.me.name.as_bytes()) as usize % addresses.len().max(1);
     addresses.rotate_left(first);
     let (mut pause, mut told) = (FIRST_RETRY, Vec::new());
     loop {
         let (joins, mut longest) = (joiner.joins, LAST_RETRY);
-        let why = match endpoint.connect_any(&addresses, |_| true).await {
+        let why = match joiner.endpoint.connect_any(&addresses, |_| true).await {
             Ok((at, connection)) => {
                 addresses.rotate_left(at + 1);
                 match joiner.session(&connection).await {
@@ -148,9 +146,9 @@ pub(super) async fn stay_joined(
                     end => end.to_string(),
                 }
             }
-            Err(error @ (TransportError::OtherCluster(_) | TransportError::Expired(_)))
-                if joins == 0 && addresses.len() == 1 =>
-            {
+            Err(
+                error @ (TransportError::OtherCluster(_) | TransportError::Expired(_) | TransportError::Revoked(_)),
+            ) if joins == 0 && addresses.len() == 1 => {
                 return error.into();
             }
             Err(error @ TransportError::Busy(_)) => {

@@ -22,7 +22,7 @@ const DEAD: &str = "the relay gives no sign of life";
 #[derive(Default)]
 pub(super) struct Peers {
     name: Arc<str>,
-    endpoint: Option<Endpoint>,
+    pub endpoint: Option<Endpoint>,
     /// While the patrol has joined: its connection to the ranger, or to a relay that leads there.
     way: Mutex<Option<Connection>>,
     relays: Mutex<BTreeMap<String, String>>,
@@ -64,8 +64,9 @@ impl Peers {
         }
     }
 
-    pub fn set_relays(&self, relays: BTreeMap<String, String>) {
-        *lock(&self.relays) = relays;
+    pub fn set_relays(&self, relays: wire::Relays) {
+        *lock(&self.relays) = relays.addresses;
+        self.endpoint.as_ref().inspect(|endpoint| endpoint.revoke(relays.revoked));
     }
 
     /// Opens a stream, and says who this is and what the stream is for.

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use cairn_core::graph::{MAX_GRAPH_BYTES, check_host_name};
 use cairn_proto::text::printable;
-use cairn_proto::wire;
+use cairn_proto::wire::{self, hello::Purpose};
 use tokio::sync::Semaphore;
 
 use super::PROTOCOL;
-use crate::transport::TransportError::{Expired, OtherCluster, PeerExpired, Version};
+use crate::transport::TransportError::{Expired, OtherCluster, PeerExpired, PeerRevoked, Revoked, Version};
 use crate::transport::{Connection, Endpoint, MAX_FRAME, Reader, TransportError, Writer};
 use crate::trust::Role;
 
@@ -31,24 +31,31 @@ pub(super) async fn serve<F>(
     let handshakes = Arc::new(Semaphore::new(HANDSHAKES));
     while let Some(incoming) = endpoint.accept().await {
         let Ok(turn) = handshakes.clone().try_acquire_owned() else { continue };
-        let handle = handle.clone();
+        let (handle, endpoint) = (handle.clone(), endpoint.clone());
         tokio::spawn(async move {
             let (remote, mut handshake) = (incoming.remote(), Box::pin(incoming.finish()));
             let prompt = tokio::time::timeout(TURN, &mut handshake).await.ok();
             drop(turn);
             let connection = match if let Some(result) = prompt { result } else { handshake.await } {
                 Ok(connection) => connection,
-                Err(error @ (OtherCluster(_) | PeerExpired(_) | Expired(_) | Version(_))) => {
+                Err(
+                    error @ (OtherCluster(_) | PeerExpired(_) | Expired(_) | PeerRevoked(_) | Revoked(_) | Version(_)),
+                ) => {
                     return tracing::warn!("refused a connection: {error}");
                 }
                 // A dialer that has found another way, or is stopping, gives up in mid-handshake.
                 Err(error) => return tracing::debug!("no connection with {remote}: {error}"),
             };
-            while let Ok((writer, mut reader)) = connection.accept().await {
-                let handle = handle.clone();
+            while let Ok((mut writer, mut reader)) = connection.accept().await {
+                let (handle, endpoint) = (handle.clone(), endpoint.clone());
                 tokio::spawn(async move {
-                    if let Some(hello) = hello(&mut reader).await {
-                        handle(hello, writer, reader).await;
+                    match hello(&mut reader).await {
+                        Some(wire::Hello { purpose: Some(Purpose::Checkup(_)), .. }) => {
+                            writer.put(&endpoint.health().await);
+                            _ = writer.finish().await;
+                        }
+                        Some(hello) => handle(hello, writer, reader).await,
+                        None => {}
                     }
                 });
             }

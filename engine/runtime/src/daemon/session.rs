@@ -11,8 +11,8 @@ use tokio::sync::{mpsc, watch};
 use super::feed::Feed;
 use super::follower::Follower;
 use super::{lock, random};
-use crate::transport::{Connection, Reader, TransportError, Writer};
-use crate::trust::{Credential, RangerKey, Role};
+use crate::transport::{Connection, Endpoint, Reader, TransportError, Writer};
+use crate::trust::{RangerKey, Role, serial_in};
 
 /// How long the ranger has for its first order.
 const JOIN_WAIT: Duration = Duration::from_secs(6);
@@ -64,7 +64,7 @@ impl From<TransportError> for End {
 /// The orders of one session. Those that come through a relay must bear the ranger's signature.
 struct Orders<'a> {
     reader: Reader,
-    credential: &'a Credential,
+    endpoint: &'a Endpoint,
     challenge: Vec<u8>,
     key: Option<RangerKey>,
     count: u64,
@@ -74,7 +74,10 @@ impl Orders<'_> {
     async fn next(&mut self) -> Result<wire::Order, End> {
         let sealed: wire::Sealed = self.reader.next().await?.ok_or(TransportError::Abandoned)?;
         if !self.challenge.is_empty() {
-            let key = self.key.take().map_or_else(|| self.credential.ranger_key(&sealed.certificate), Ok);
+            if serial_in(&sealed.certificate).is_ok_and(|serial| self.endpoint.has_revoked(&serial)) {
+                return Err(self.reader.reject("the signer's credential has been revoked").into());
+            }
+            let key = self.key.take().map_or_else(|| self.endpoint.credential().ranger_key(&sealed.certificate), Ok);
             let text = signed(&self.challenge, self.count, &sealed.order);
             let key = key.and_then(|key| key.verify(&text, &sealed.signature).map(|()| key));
             self.key = Some(key.map_err(|error| self.reader.reject(error))?);
@@ -90,7 +93,7 @@ impl Orders<'_> {
 /// All that a patrol brings to a session.
 pub(super) struct Joiner {
     pub follower: Follower,
-    pub credential: Credential,
+    pub endpoint: Endpoint,
     pub post: Arc<Post>,
     pub join: wire::Join,
     /// What it has been told to run, to be kept for its next start.
@@ -102,9 +105,9 @@ pub(super) struct Joiner {
 }
 
 impl Joiner {
-    pub fn new(follower: Follower, credential: Credential, post: Arc<Post>, join: wire::Join) -> Joiner {
+    pub fn new(follower: Follower, endpoint: Endpoint, post: Arc<Post>, join: wire::Join) -> Joiner {
         let (assignment, obeyed) = Default::default();
-        Joiner { follower, credential, post, join, assignment, obeyed, joins: 0 }
+        Joiner { follower, endpoint, post, join, assignment, obeyed, joins: 0 }
     }
 
     /// Joins through `connection`, and follows orders until the session ends.
@@ -128,8 +131,8 @@ impl Joiner {
         let join = wire::Join { challenge: challenge.clone(), ..self.join.clone() };
         let (mut writer, reader) = peers.open(connection, Purpose::Join(join)).await?;
         writer.set_priority(1);
-        let credential = self.credential.clone();
-        let mut orders = Orders { reader, credential: &credential, challenge, key: None, count: 0 };
+        let endpoint = self.endpoint.clone();
+        let mut orders = Orders { reader, endpoint: &endpoint, challenge, key: None, count: 0 };
         let slow = |_| End::Broken("the ranger did not answer".into());
         let mut order = tokio::time::timeout(JOIN_WAIT, orders.next()).await.map_err(slow)??;
 

@@ -95,7 +95,7 @@ pub fn can_keep_history(dir: &Path) -> bool {
 }
 
 /// Listens on loopback, with credentials that only this user can read.
-fn open_door(dir: &Path) -> Result<(Home, (Endpoint, Credential)), Error> {
+fn open_door(dir: &Path) -> Result<(Home, Endpoint), Error> {
     let home = Home::take(dir.join(home::RUN)).map_err(Error::new)?;
     if !home.path.join(trust::AUTHORITY_FILE).exists() {
         trust::init(&home.path)?;
@@ -103,7 +103,7 @@ fn open_door(dir: &Path) -> Result<(Home, (Endpoint, Credential)), Error> {
     let credential = Credential::find(&home.path, &[Role::Ranger], None)?;
     let endpoint = Endpoint::listen(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)), &credential)?;
     endpoint.local_addr().map(|address| home.publish(address)).transpose().map_err(Error::new)?;
-    Ok((home, (endpoint, credential)))
+    Ok((home, endpoint))
 }
 
 /// Waits until some sink or other has been failing for `patience`, and names those that are.

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use cairn_proto::text::printable;
 use quinn::{ConnectionError, RecvStream, SendStream};
@@ -26,6 +26,7 @@ struct Shared {
     id: usize,
     quic: quinn::Connection,
     peer: Identity,
+    serial: String,
     local_ip: Option<IpAddr>,
     /// The stream that showed a dialer that it was accepted. The peer knows nothing of it until it is used.
     first: Mutex<Option<(SendStream, RecvStream)>>,
@@ -33,7 +34,25 @@ struct Shared {
     reason: OnceLock<String>,
 }
 
+/// A connection that this does not keep open.
+#[derive(Debug)]
+pub(super) struct Watched(Weak<Shared>);
+
+impl Watched {
+    pub fn get(&self) -> Option<Connection> {
+        self.0.upgrade().map(Connection)
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+}
+
 impl Connection {
+    pub(super) fn watched(&self) -> Watched {
+        Watched(Arc::downgrade(&self.0))
+    }
+
     /// The handshake has checked the peer's certificate.
     pub(super) fn new(
         quic: quinn::Connection,
@@ -41,15 +60,29 @@ impl Connection {
         first: Option<(SendStream, RecvStream)>,
     ) -> Result<Connection, TransportError> {
         let chain = quic.peer_identity().and_then(|chain| chain.downcast::<Vec<CertificateDer<'static>>>().ok());
-        let peer = chain.and_then(|chain| trust::identity_in(chain.first()?).ok());
-        let peer = peer.ok_or_else(|| TransportError::failed("the peer showed no credential"))?;
+        let own = chain.as_ref().and_then(|chain| chain.first());
+        let peer = own.and_then(|own| trust::identity_in(own).ok().zip(trust::serial_in(own).ok()));
+        let (peer, serial) = peer.ok_or_else(|| TransportError::failed("the peer showed no credential"))?;
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Ok(Connection(Arc::new(Shared { id, quic, peer, local_ip, first: Mutex::new(first), reason: OnceLock::new() })))
+        Ok(Connection(Arc::new(Shared {
+            id,
+            quic,
+            peer,
+            serial,
+            local_ip,
+            first: Mutex::new(first),
+            reason: OnceLock::new(),
+        })))
     }
 
     /// Who the peer's certificate says it is.
     pub fn peer(&self) -> &Identity {
         &self.0.peer
+    }
+
+    /// The serial number of that certificate.
+    pub(crate) fn serial(&self) -> &str {
+        &self.0.serial
     }
 
     /// The peer's address.

@@ -1,15 +1,18 @@
 //! Dials and accepts connections.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use cairn_proto::text::printable;
+use cairn_proto::wire;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::keys::Keys;
 use super::settings::{self, CONNECT_TIMEOUT, IDLE_TIMEOUT};
-use super::{Connection, TransportError, address, tls};
+use super::{Connection, TransportError, address};
 use crate::trust::{Credential, Identity};
 
 /// The start that each address of a name has over the next.
@@ -26,9 +29,10 @@ pub struct Endpoint(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    credential: Credential,
-    client: quinn::ClientConfig,
+    keys: Arc<Keys>,
     listener: Option<Socket>,
+    /// The bytes that the kernel has allowed the listener.
+    receive_buffer: Option<u64>,
     /// At most four: loopback and wildcard, for each family. `None` once closed.
     dialers: Mutex<Option<Vec<Socket>>>,
 }
@@ -61,8 +65,9 @@ impl Endpoint {
         if !role.serves() {
             return Err(TransportError::CannotServe(role));
         }
-        let server = settings::server(tls::server(credential).map_err(TransportError::failed)?)?;
-        Endpoint::new(credential, Some(Socket::bind(address, credential, Some(server))?))
+        let keys = Keys::new(credential)?;
+        let listener = Socket::bind(address, credential, Some(keys.server(credential)?))?;
+        Ok(Endpoint::new(keys, Some(listener)))
     }
 
     /// An endpoint that only dials. It binds a socket when it first needs one, and on loopback if the target is there.
@@ -70,13 +75,50 @@ impl Endpoint {
     /// # Errors
     /// If TLS cannot use the credential.
     pub fn client(credential: &Credential) -> Result<Endpoint, TransportError> {
-        Endpoint::new(credential, None)
+        Ok(Endpoint::new(Keys::new(credential)?, None))
     }
 
-    fn new(credential: &Credential, listener: Option<Socket>) -> Result<Endpoint, TransportError> {
-        let client = settings::client(tls::client(credential).map_err(TransportError::failed)?)?;
-        let dialers = Mutex::new(Some(Vec::new()));
-        Ok(Endpoint(Arc::new(Shared { credential: credential.clone(), client, listener, dialers })))
+    fn new(keys: Arc<Keys>, listener: Option<Socket>) -> Endpoint {
+        let receive_buffer = listener.as_ref().and_then(|_| settings::receive_buffer());
+        Endpoint(Arc::new(Shared { keys, listener, receive_buffer, dialers: Mutex::new(Some(Vec::new())) }))
+    }
+
+    /// Makes it take up a renewed credential from the file that its own came from.
+    pub(crate) fn following_file(self) -> Endpoint {
+        self.0.keys.follows_file.store(true, Ordering::Relaxed);
+        self
+    }
+
+    /// The one that its next connection shows.
+    pub(crate) fn credential(&self) -> Credential {
+        self.0.keys.credential()
+    }
+
+    async fn renew(&self) {
+        self.0.keys.renew(self.0.listener.as_ref().map(|listener| listener.quic.clone())).await;
+    }
+
+    /// Closes the connections of the credentials with these serial numbers, and refuses them from now on.
+    pub(crate) fn revoke(&self, serials: impl IntoIterator<Item = String>) {
+        self.0.keys.revoked.add(serials);
+    }
+
+    pub(crate) fn has_revoked(&self, serial: &str) -> bool {
+        self.0.keys.revoked.has(serial)
+    }
+
+    /// Its state, once it has looked for a renewed credential.
+    pub(crate) async fn health(&self) -> wire::Health {
+        self.renew().await;
+        let credential = self.credential();
+        wire::Health {
+            time: crate::clock::now().wall.0,
+            software: crate::VERSION.into(),
+            serial: credential.serial().into(),
+            expires: credential.expires().0,
+            receive_buffer: self.0.receive_buffer,
+            heard: 0,
+        }
     }
 
     /// Where it listens, if it does.
@@ -86,7 +128,7 @@ impl Endpoint {
 
     /// The next peer to knock, or `None` if the endpoint is closed or does not listen. Cancel-safe.
     pub async fn accept(&self) -> Option<Incoming> {
-        self.0.listener.as_ref()?.quic.accept().await.map(Incoming)
+        self.0.listener.as_ref()?.quic.accept().await.map(|incoming| Incoming(incoming, self.clone()))
     }
 
     /// Dials a ranger or relay of this cluster at a host name or IP address, with an optional port. When this returns,
@@ -96,6 +138,9 @@ impl Endpoint {
     /// If no address of the name has answered within 3 s, or accepted within 12 s. A busy peer gets that long because
     /// giving up would throw its work away, and bring it more. A refusal is reported ahead of silence.
     pub async fn connect(&self, address: &str) -> Result<Connection, TransportError> {
+        if self.0.keys.is_due() {
+            self.renew().await;
+        }
         let (began, answered) = (Instant::now(), Arc::new(OnceLock::new()));
         let mut deadline = began + CONNECT_TIMEOUT;
         let slow =
@@ -171,13 +216,13 @@ impl Endpoint {
     async fn dial(&self, target: SocketAddr, answered: &OnceLock<SocketAddr>) -> Result<Connection, TransportError> {
         let (quic, source) = self.socket_for(target)?;
         // The name is neither sent nor checked.
-        let connecting = quic.connect_with(self.0.client.clone(), target, "cairn").map_err(TransportError::failed)?;
+        let connecting = quic.connect_with(self.0.keys.client(), target, "cairn").map_err(TransportError::failed)?;
         let lost = |error| TransportError::from_quic(error, target);
         let connection = connecting.await.map_err(lost)?;
         _ = answered.set(target);
         // In TLS 1.3 a dialer is done before the server has seen its certificate. Being granted a stream is the proof.
         let first = connection.open_bi().await.map_err(lost)?;
-        Connection::new(connection, Some(source), Some(first))
+        self.0.keys.revoked.watch(Connection::new(connection, Some(source), Some(first))?)
     }
 
     /// A socket that reaches `target`, and the address that its packets will come from.
@@ -201,7 +246,7 @@ impl Endpoint {
         if let Some(socket) = self.0.listener.iter().chain(dialers.iter()).find(fits) {
             return Ok((socket.quic.clone(), source));
         }
-        let socket = Socket::bind((local, 0).into(), &self.0.credential, None)?;
+        let socket = Socket::bind((local, 0).into(), &self.credential(), None)?;
         let quic = socket.quic.clone();
         dialers.push(socket);
         Ok((quic, source))
@@ -226,7 +271,7 @@ impl Endpoint {
 
 /// A peer that has knocked and proven nothing yet. Dropping it refuses the peer.
 #[derive(Debug)]
-pub struct Incoming(quinn::Incoming);
+pub struct Incoming(quinn::Incoming, Endpoint);
 
 impl Incoming {
     /// Where the packet claims to come from.
@@ -240,9 +285,13 @@ impl Incoming {
     /// If either end refuses the other, or time runs out.
     pub async fn finish(self) -> Result<Connection, TransportError> {
         let (remote, local_ip) = (self.remote(), self.0.local_ip().map(|ip| ip.to_canonical()));
+        let keys = &self.1.0.keys;
+        if keys.is_due() {
+            self.1.renew().await;
+        }
         let handshake = timeout(IDLE_TIMEOUT, self.0).await.map_err(|_| TransportError::TimedOut)?;
         let quic = handshake.map_err(|error| TransportError::from_quic(error, remote))?;
-        let connection = Connection::new(quic.clone(), local_ip, None)?;
+        let connection = keys.revoked.watch(Connection::new(quic.clone(), local_ip, None)?)?;
         settings::admit(&quic, connection.peer().role);
         Ok(connection)
     }

@@ -8,7 +8,7 @@ use rustls::AlertDescription;
 
 use super::settings::{CONNECT_TIMEOUT, IDLE_TIMEOUT};
 use super::stream::MAX_FRAME;
-use super::tls::PROTOCOL;
+use super::tls::PROTOCOLS;
 use crate::trust::Role;
 
 /// Why a connection could not be made, or a stream could not go on. Text from a peer is already printable.
@@ -37,16 +37,26 @@ pub enum TransportError {
     #[error("{0} belongs to another cluster; both ends need credentials that stem from the same `cairn init`")]
     OtherCluster(SocketAddr),
     /// The peer's credential is out of date by this host's clock.
-    #[error("the credential of {0} has expired or is not valid yet; issue a new one, or correct this host's clock")]
+    #[error("the credential of {0} has expired or is not valid yet; renew it, or correct this host's clock")]
     PeerExpired(SocketAddr),
     /// This end's credential is out of date by the peer's clock.
-    #[error("{0} says that our credential has expired or is not valid yet; issue a new one, or correct its clock")]
+    #[error("{0} says that our credential has expired or is not valid yet; renew it, or correct its clock")]
     Expired(SocketAddr),
+    /// The peer's credential has been revoked.
+    #[error("the credential of {0} has been revoked")]
+    PeerRevoked(SocketAddr),
+    /// This end's has.
+    #[error("{0} says that our credential has been revoked; put a new one in its place")]
+    Revoked(SocketAddr),
     /// The peer answered with a credential that may not serve.
     #[error("{0} is neither a ranger nor a relay")]
     NotServer(SocketAddr),
     /// The two ends share no version of the protocol.
-    #[error("{0} does not speak this version of the protocol, {PROTOCOL}; run the same release of Cairn at both ends")]
+    #[error(
+        "{0} shares no version of the protocol with Cairn {version}, which speaks {ours}; upgrade the older of the two",
+        version = crate::VERSION,
+        ours = PROTOCOLS.join(" and ")
+    )]
     Version(SocketAddr),
     /// The peer closed the connection, for this reason.
     #[error("the peer closed the connection{}", because(.0))]
@@ -105,6 +115,8 @@ impl TransportError {
             TransportError::OtherCluster(remote)
         } else if is(AlertDescription::CertificateExpired) {
             if ours { TransportError::PeerExpired(remote) } else { TransportError::Expired(remote) }
+        } else if is(AlertDescription::CertificateRevoked) {
+            if ours { TransportError::PeerRevoked(remote) } else { TransportError::Revoked(remote) }
         } else if is(AlertDescription::NoApplicationProtocol) {
             TransportError::Version(remote)
         } else if is(AlertDescription::UnsupportedCertificate) && ours {

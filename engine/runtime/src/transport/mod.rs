@@ -8,6 +8,9 @@ mod address;
 mod connection;
 mod endpoint;
 mod error;
+mod keys;
+mod probe;
+mod revoked;
 mod settings;
 mod stream;
 #[cfg(test)]
@@ -20,5 +23,6 @@ pub use address::{DEFAULT_PORT, check_address, parse_listen};
 pub use connection::Connection;
 pub use endpoint::{Endpoint, Incoming};
 pub use error::TransportError;
-pub use settings::{MAX_RELAY_STREAMS, MAX_STREAMS};
+pub use probe::explain_silence;
+pub use settings::{MAX_RELAY_STREAMS, MAX_STREAMS, SOCKET_BUFFER};
 pub use stream::{MAX_FRAME, Reader, Writer, splice};

@@ -9,7 +9,7 @@ use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{AckFrequencyConfig, EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
 use quinn_proto::HashedConnectionIdGenerator;
 use ring::{hkdf, hmac};
-use rustix::net::sockopt;
+use rustix::net::{AddressFamily, SocketType, sockopt};
 
 use super::TransportError;
 use super::timers::Timers;
@@ -35,7 +35,7 @@ const RELAY_WINDOW: u32 = 64 * STREAM_WINDOW;
 /// Bytes that may be sent and not yet acknowledged on one connection.
 const SEND_WINDOW: u64 = 4 << 20;
 /// The kernel cuts this down to `net.core.rmem_max` and `wmem_max`.
-const SOCKET_BUFFER: usize = 8 << 20;
+pub const SOCKET_BUFFER: usize = 8 << 20;
 
 /// quinn hands the kernel ten packets as one datagram, which must stay under 64 KiB.
 const MAX_PACKET: u16 = 6500;
@@ -112,6 +112,14 @@ pub(super) fn bind(
     _ = sockopt::set_socket_send_buffer_size(&socket, SOCKET_BUFFER);
     let config = endpoint(credential, socket.local_addr()?.port());
     quinn::Endpoint::new(config.ok_or_else(|| io::Error::other("QUIC refuses its settings"))?, server, socket, runtime)
+}
+
+/// How much of [`SOCKET_BUFFER`] a socket that is made now gets.
+pub(super) fn receive_buffer() -> Option<u64> {
+    let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::DGRAM, None).ok()?;
+    sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BUFFER).ok()?;
+    // Linux doubles it, for its own bookkeeping.
+    sockopt::socket_recv_buffer_size(&socket).ok().map(|bytes| bytes as u64 / 2)
 }
 
 /// The keys are the same after a restart, so the new process can reset the old one's connections at their next packet.

@@ -11,10 +11,12 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::version::TLS13;
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, PeerIncompatible, SignatureScheme};
 
-use crate::trust::{Anchor, Credential, Flaw, Identity};
+use super::revoked::Revoked;
+use crate::trust::{Anchor, Credential, Flaw, Identity, serial_in};
 
-/// The protocol's name and version, agreed by ALPN.
-pub(super) const PROTOCOL: &str = "cairn/1";
+/// The versions of the protocol that this program speaks, the newest first. ALPN picks the first that both ends have, so a
+/// release that adds one must keep those of the releases that it is to run beside.
+pub(super) const PROTOCOLS: [&str; 1] = ["cairn/1"];
 
 static ALGORITHMS: WebPkiSupportedAlgorithms = WebPkiSupportedAlgorithms {
     all: &[webpki::ring::ED25519],
@@ -33,38 +35,41 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(CryptoProvider { cipher_suites, kx_groups, ..ring::default_provider() })
 }
 
-pub(super) fn client(credential: &Credential) -> Result<rustls::ClientConfig, Error> {
+pub(super) fn client(credential: &Credential, revoked: &Revoked) -> Result<rustls::ClientConfig, Error> {
     let (chain, key) = credential.for_tls();
     let mut config = rustls::ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier(credential.anchor().clone())))
+        .with_custom_certificate_verifier(Arc::new(Verifier(credential.anchor().clone(), revoked.clone())))
         .with_client_auth_cert(chain, key)?;
-    config.alpn_protocols = vec![PROTOCOL.into()];
+    config.alpn_protocols = PROTOCOLS.map(Vec::from).into();
     config.enable_sni = false;
     // A resumed session shows no certificate, so an expired one would go on working.
     config.resumption = Resumption::disabled();
     Ok(config)
 }
 
-pub(super) fn server(credential: &Credential) -> Result<rustls::ServerConfig, Error> {
+pub(super) fn server(credential: &Credential, revoked: &Revoked) -> Result<rustls::ServerConfig, Error> {
     let (chain, key) = credential.for_tls();
     let mut config = rustls::ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])?
-        .with_client_cert_verifier(Arc::new(Verifier(credential.anchor().clone())))
+        .with_client_cert_verifier(Arc::new(Verifier(credential.anchor().clone(), revoked.clone())))
         .with_single_cert(chain, key)?;
-    config.alpn_protocols = vec![PROTOCOL.into()];
+    config.alpn_protocols = PROTOCOLS.map(Vec::from).into();
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
     Ok(config)
 }
 
 #[derive(Debug)]
-struct Verifier(Anchor);
+struct Verifier(Anchor, Revoked);
 
 impl Verifier {
     /// Each error becomes its own TLS alert, from which both ends tell what happened.
     fn check(&self, certificate: &CertificateDer<'_>, now: UnixTime) -> Result<Identity, CertificateError> {
+        if serial_in(certificate).is_ok_and(|serial| self.1.has(&serial)) {
+            return Err(CertificateError::Revoked);
+        }
         self.0.check(certificate, now).map_err(|flaw| match flaw {
             Flaw::OtherCluster => CertificateError::UnknownIssuer,
             Flaw::Expired(_) => CertificateError::Expired,

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -14,10 +14,10 @@ use rcgen::{
 use ring::rand::{SecureRandom, SystemRandom};
 use rustls::pki_types::UnixTime;
 
-use super::certificate::{self, Bundle, Flaw};
-use super::{Identity, Role, TrustError};
+use super::certificate::{self, Bundle, Flaw, hex};
+use super::{Credential, Identity, Role, TrustError};
 
-/// The file with the authority's key. Only [`issue`] reads it.
+/// The file with the authority's key. Only [`issue`] and [`renew`] read it.
 pub const AUTHORITY_FILE: &str = "authority.pem";
 /// How long a credential lasts unless told otherwise.
 pub const DEFAULT_DAYS: u32 = 3650;
@@ -82,6 +82,31 @@ pub fn issue(dir: &Path, identity: &Identity, days: u32, out: Option<&Path>) -> 
     let (issued, text) = Authority::load(dir)?.sign(identity, UnixTime::now(), days, path)?;
     write_secret(&issued.path, &text)?;
     Ok(issued)
+}
+
+/// Replaces the credential in `path`, even one that has expired, by one with a new key for the same holder. With no `days`
+/// it lasts as long as the old one did. Gives the old one's serial number too.
+///
+/// # Errors
+/// If `dir` has no authority, or another than the one that issued it, or the file cannot be replaced.
+pub fn renew(dir: &Path, path: &Path, days: Option<u32>) -> Result<(Issued, String), TrustError> {
+    let (old, authority) = (Credential::inspect(path)?, Authority::load(dir)?);
+    let days = days.unwrap_or((old.lifetime().saturating_sub(BACKDATE).as_secs() / DAY.as_secs()) as u32);
+    let (issued, text) = authority.sign(old.identity(), UnixTime::now(), days.clamp(1, MAX_DAYS), path.into())?;
+    if !Credential::parse(&text, UnixTime::now()).is_ok_and(|new| new.is_kin(&old)) {
+        return Err(TrustError::unusable(path)(Flaw::OtherCluster));
+    }
+    let path = fs::canonicalize(path).map_err(TrustError::io("find", path))?;
+    let draft = path.with_added_extension(&issued.serial);
+    write_secret(&draft, &text)?;
+    // Root may be renewing the file of a daemon's user.
+    let placed = fs::metadata(&path).and_then(|old| {
+        chown(&draft, Some(old.uid()), Some(old.gid()))?;
+        fs::set_permissions(&draft, old.permissions())?;
+        fs::rename(&draft, &path)
+    });
+    placed.inspect_err(|_| _ = fs::remove_file(&draft)).map_err(TrustError::io("replace", &path))?;
+    Ok((issued, old.serial().into()))
 }
 
 pub(super) struct Authority {
@@ -188,10 +213,6 @@ fn random<const N: usize>() -> Result<[u8; N], TrustError> {
         .fill(&mut bytes)
         .map_err(|_| TrustError::Making("the system gives no random numbers".into()))?;
     Ok(bytes)
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Creates a file that only its owner can read. It is written whole, or removed.

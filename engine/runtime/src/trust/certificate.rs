@@ -84,6 +84,22 @@ pub(crate) fn identity_in(certificate: &[u8]) -> Result<Identity, Flaw> {
     Ok(Identity { role, name: common_name(&parsed)? })
 }
 
+/// In hexadecimal.
+pub(crate) fn serial_in(certificate: &[u8]) -> Result<String, Flaw> {
+    Ok(hex(parse(certificate)?.raw_serial()))
+}
+
+pub(super) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Its first and its last moment, from the start of 1970.
+pub(super) fn validity(certificate: &[u8]) -> Result<[Duration; 2], Flaw> {
+    let parsed = parse(certificate)?;
+    let ends = [parsed.validity().not_before, parsed.validity().not_after];
+    Ok(ends.map(|end| Duration::from_secs(end.timestamp().try_into().unwrap_or(0))))
+}
+
 pub(super) fn read_file(path: &Path) -> Result<String, TrustError> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));

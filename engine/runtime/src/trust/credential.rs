@@ -3,7 +3,9 @@
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
+use cairn_proto::Time;
 use ring::hkdf;
 use ring::signature::{ED25519, UnparsedPublicKey};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
@@ -16,12 +18,14 @@ const SIGNATURE_DOMAIN: &[u8] = b"cairn/1 signed message\0";
 
 /// A key, its certificate and the cluster's authority. Clones share them.
 #[derive(Clone)]
-pub struct Credential(Arc<Loaded>);
+pub struct Credential(Arc<Loaded>, Option<Arc<Path>>);
 
 struct Loaded {
     bundle: Bundle<2>,
     anchor: Anchor,
     identity: Identity,
+    serial: String,
+    validity: [Duration; 2],
 }
 
 impl Credential {
@@ -30,7 +34,53 @@ impl Credential {
     /// # Errors
     /// Names the file if it is unreadable, damaged or out of date.
     pub fn load(path: &Path) -> Result<Credential, TrustError> {
-        Credential::parse(&certificate::read_file(path)?, UnixTime::now()).map_err(TrustError::unusable(path))
+        Credential::read(path, |_| Ok(UnixTime::now()))
+    }
+
+    /// The same for one that may be out of date.
+    ///
+    /// # Errors
+    /// Names the file if it is unreadable or damaged.
+    pub fn inspect(path: &Path) -> Result<Credential, TrustError> {
+        let last = |bundle: Bundle<2>| certificate::validity(&bundle.certificates[0]).map(|ends| ends[1]);
+        Credential::read(path, |text| Bundle::parse(text).and_then(last).map(UnixTime::since_unix_epoch))
+    }
+
+    fn read(path: &Path, when: impl Fn(&str) -> Result<UnixTime, Flaw>) -> Result<Credential, TrustError> {
+        let text = certificate::read_file(path)?;
+        let parsed = when(&text).and_then(|time| Credential::parse(&text, time));
+        Ok(Credential(parsed.map_err(TrustError::unusable(path))?.0, Some(path.into())))
+    }
+
+    /// What its file holds now, if that is another credential of the same holder. It blocks.
+    pub(crate) fn renewed(&self) -> Result<Option<Credential>, TrustError> {
+        let Some(path) = &self.1 else { return Ok(None) };
+        match Credential::load(path)? {
+            new if !new.is_kin(self) => Err(TrustError::unusable(path)(Flaw::OtherCluster)),
+            new if new.identity() != self.identity() => {
+                Err(TrustError::unusable(path)(Flaw::Misfit(new.identity().clone())))
+            }
+            new => Ok(Some(new).filter(|new| new.serial() != self.serial())),
+        }
+    }
+
+    /// Whether both are from one authority.
+    pub fn is_kin(&self, other: &Credential) -> bool {
+        self.0.bundle.certificates[1] == other.0.bundle.certificates[1]
+    }
+
+    /// Its certificate's random serial number, in hexadecimal.
+    pub fn serial(&self) -> &str {
+        &self.0.serial
+    }
+
+    /// Its last moment.
+    pub fn expires(&self) -> Time {
+        Time(0) + self.0.validity[1]
+    }
+
+    pub(super) fn lifetime(&self) -> Duration {
+        self.0.validity[1].saturating_sub(self.0.validity[0])
     }
 
     pub(super) fn parse(text: &str, now: UnixTime) -> Result<Credential, Flaw> {
@@ -38,7 +88,8 @@ impl Credential {
         let [own, authority] = &bundle.certificates;
         let anchor = Anchor::new(authority)?;
         let identity = anchor.check(own, now)?;
-        Ok(Credential(Arc::new(Loaded { bundle, anchor, identity })))
+        let (serial, validity) = (certificate::serial_in(own)?, certificate::validity(own)?);
+        Ok(Credential(Arc::new(Loaded { bundle, anchor, identity, serial, validity }), None))
     }
 
     /// Who holds it.

@@ -1,7 +1,7 @@
 //! Chooses a credential from a directory, or explains why none fits.
 
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cairn_proto::text::printable;
 
@@ -33,6 +33,15 @@ impl Credential {
             }
         }
         Err(TrustError::NotFound(explain(dir, &files, roles, host, &faults)))
+    }
+
+    /// The files in `dir` that should each hold a credential.
+    ///
+    /// # Errors
+    /// If it cannot be listed.
+    pub fn files(dir: &Path) -> Result<Vec<PathBuf>, TrustError> {
+        let is_named = |file: &String| Role::ALL.iter().any(|role| file.starts_with(&role.to_string()));
+        Ok(pem_files(dir)?.into_iter().filter(is_named).map(|file| dir.join(file)).collect())
     }
 }
 

@@ -14,9 +14,9 @@ pub(crate) mod tests;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use authority::{AUTHORITY_FILE, DEFAULT_DAYS, Issued, MAX_DAYS, init, issue};
+pub use authority::{AUTHORITY_FILE, DEFAULT_DAYS, Issued, MAX_DAYS, init, issue, renew};
 pub use certificate::Flaw;
-pub(crate) use certificate::{Anchor, identity_in};
+pub(crate) use certificate::{Anchor, identity_in, serial_in};
 pub use credential::{Credential, RangerKey};
 pub use identity::{Identity, Role};
 

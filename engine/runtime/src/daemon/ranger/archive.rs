@@ -3,7 +3,7 @@
 //! `state.json` names the graphs in use and holds the standing commands, `graphs/` has every graph that was deployed,
 //! `hosts.json` the hosts that have joined, and `log.jsonl` who changed what.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, BufRead, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -21,9 +21,10 @@ use crate::daemon::{lock, on_disk};
 use crate::{clock, files};
 
 const VERSION: u32 = 1;
-const STATE: &str = "state.json";
-const HOSTS: &str = "hosts.json";
-const LOG: &str = "log.jsonl";
+pub(super) const STATE: &str = "state.json";
+pub(super) const HOSTS: &str = "hosts.json";
+pub(super) const LOG: &str = "log.jsonl";
+pub(super) const GRAPHS: &str = "graphs";
 /// How many of the log's last entries a client can ask for.
 const LOG_ENTRIES: usize = 10_000;
 
@@ -38,6 +39,9 @@ pub(super) struct State {
     /// The plans whose stones may have state in the ranger's checkpoints.
     pub in_use: Vec<Epoch>,
     pub standing: Standing,
+    /// The serial numbers of credentials.
+    #[serde(default)]
+    pub revoked: BTreeSet<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -75,7 +79,7 @@ pub(in crate::daemon) struct Archive {
 }
 
 fn graph_path(dir: &Path, epoch: Epoch) -> PathBuf {
-    dir.join("graphs").join(format!("{}-{:x}.toml", epoch.number(), epoch.0))
+    dir.join(GRAPHS).join(format!("{}-{:x}.toml", epoch.number(), epoch.0))
 }
 
 fn read<T: DeserializeOwned + Default>(path: &Path) -> Result<T, String> {

@@ -171,7 +171,8 @@ impl Ranger {
     }
 
     pub(super) fn relays(&self) -> wire::Relays {
-        wire::Relays { addresses: lock(&self.relays).clone() }
+        let revoked = self.archive.state().revoked.iter().cloned().collect();
+        wire::Relays { addresses: lock(&self.relays).clone(), revoked }
     }
 
     /// Notes where a host listens, and tells everyone if that is news.

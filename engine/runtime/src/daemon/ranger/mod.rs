@@ -2,8 +2,10 @@
 
 mod accounts;
 mod archive;
+pub(super) mod backup;
 mod commands;
 mod deploy;
+mod health;
 mod history;
 mod jobs;
 mod members;
@@ -42,10 +44,12 @@ use crate::trust::{Credential, Role};
 /// The host of the records that the ranger makes. No patrol can have this name.
 pub(super) const NAME: &str = "ranger";
 
+const LEDGERS: &str = "ledgers";
+
 pub(super) struct Ranger {
     me: Me,
     registry: Registry,
-    door: Option<(Endpoint, Credential)>,
+    door: Option<Endpoint>,
     passes: Passes,
     pub station: Handle,
     archive: Archive,
@@ -74,7 +78,7 @@ pub(super) async fn run(options: RangerOptions, registry: Registry) -> Result<()
     let home =
         Home::take(dir.join(home::RANGER)).map_err(|error| Error::new(format!("the ranger cannot start: {error}")))?;
     let archive = Archive::open(&home.path, &registry).map_err(Error::new)?;
-    let endpoint = Endpoint::listen(listen, &credential)?;
+    let endpoint = Endpoint::listen(listen, &credential)?.following_file();
     let address = endpoint.local_addr().unwrap_or(listen);
     home.publish(address).map_err(Error::new)?;
     let setup = Setup {
@@ -82,10 +86,10 @@ pub(super) async fn run(options: RangerOptions, registry: Registry) -> Result<()
         permit: Arc::new(permit.clone()),
         out: dir.join(home::OUT),
         home: Some(home.path.clone()),
-        ledgers: Some(home.path.join("ledgers")),
+        ledgers: Some(home.path.join(LEDGERS)),
         spool: Some(patrol::open_spool(&home.path.join("spool"))?),
     };
-    let (ranger, mut station) = start(setup, registry, archive, Some((endpoint, credential)), threads)?;
+    let (ranger, mut station) = start(setup, registry, archive, Some(endpoint), threads)?;
     tracing::info!("listening on {address}");
     ranger.let_in(started, &home.path, permit);
     tokio::select! {
@@ -103,11 +107,11 @@ pub(super) fn start(
     setup: Setup,
     registry: Registry,
     archive: Archive,
-    door: Option<(Endpoint, Credential)>,
+    door: Option<Endpoint>,
     threads: Threads,
 ) -> Result<(Arc<Ranger>, JoinHandle<()>), Error> {
     let me = setup.me.clone();
-    let peers = Peers::new(me.name.clone(), door.as_ref().map(|door| door.0.clone()));
+    let peers = Peers::new(me.name.clone(), door.clone());
     let history = setup.home.as_ref().map(|home| home.join(cairn_store::DIRECTORY));
     let station = Station::new(setup, peers)?;
     let handle = station.handle();
@@ -133,7 +137,7 @@ pub(super) fn start(
     ranger.enlist_own_node(follower);
     ranger.station.input(Input::RangerPresent(true));
     tokio::spawn(ranger.clone().keep_roster());
-    if let Some((endpoint, _)) = &ranger.door {
+    if let Some(endpoint) = &ranger.door {
         let ranger = ranger.clone();
         tokio::spawn(server::serve(endpoint.clone(), move |hello, writer, reader| {
             ranger.clone().serve(hello, writer, reader)
@@ -155,9 +159,9 @@ pub(super) fn start(
 impl Ranger {
     /// Tells whoever waits in this process how to reach it.
     pub fn let_in(&self, waiting: Option<mpsc::Sender<Inside>>, home: &Path, permit: Permit) {
-        let Some((waiting, (endpoint, credential))) = waiting.zip(self.door.as_ref()) else { return };
+        let Some((waiting, endpoint)) = waiting.zip(self.door.as_ref()) else { return };
         if let Some(address) = endpoint.local_addr() {
-            let (credential, passes, is_alone) = (credential.clone(), self.passes, self.me.post == Post::Solo);
+            let (credential, passes, is_alone) = (endpoint.credential(), self.passes, self.me.post == Post::Solo);
             let (host, home) = (self.me.name.to_string(), home.into());
             _ = waiting.send(Inside { address, credential, passes, host, is_alone, home, permit });
         }
@@ -211,7 +215,7 @@ impl Ranger {
     /// Lets subscribers have their last records, and closes the sinks and every connection.
     pub async fn close(&self, why: &str) {
         tokio::join!(self.end_subscriptions(why), self.station.close());
-        if let Some((endpoint, _)) = &self.door {
+        if let Some(endpoint) = &self.door {
             endpoint.close().await;
         }
     }

@@ -21,6 +21,8 @@ fn changes_something(what: &What) -> bool {
     match what {
         What::Deploy(deploy) => !deploy.dry_run,
         What::Rollback(_) | What::Switch(_) | What::Zoom(_) | What::Silence(_) | What::Forget(_) => true,
+        What::Revoke(_) => true,
+        What::Examine(_) => false,
         What::Jobs(json) => matches!(serde_json::from_str(json), Ok(Question::Zoom { .. })),
         What::Subscribe(_) | What::Status(_) | What::Log(_) | What::Graph(_) | What::Spies(_) | What::Read(_) => false,
     }
@@ -65,6 +67,8 @@ impl Ranger {
             Some(What::Zoom(zoom)) => json(self.zoom(&who, zoom).await),
             Some(What::Silence(silence)) => json(self.silence(&who, silence).await),
             Some(What::Forget(hosts)) => json(self.forget(&who, &hosts).await),
+            Some(What::Revoke(revoke)) => json(self.revoke(&who, reader.connection().serial(), revoke).await),
+            Some(What::Examine(_)) => json(Ok(self.examine().await)),
             Some(What::Status(_)) => json(Ok(self.status().await)),
             Some(What::Spies(hosts)) => json(self.spies(&hosts).await),
             Some(What::Read(reading)) => {

@@ -19,7 +19,7 @@ use crate::daemon::follower::Follower;
 use crate::daemon::server::Caller;
 use crate::daemon::session::signed;
 use crate::daemon::{lock, random};
-use crate::transport::{Reader, TransportError, Writer};
+use crate::transport::{Endpoint, Reader, TransportError, Writer};
 use crate::trust::Credential;
 
 /// A patrol that has this many orders waiting is not reading them.
@@ -30,18 +30,18 @@ const MAX_NOTICE: usize = 4 << 20;
 const MAX_JOIN_TEXT: usize = 300;
 
 /// Sends orders, signed if they pass through a relay.
-struct Sealer<'a> {
+struct Sealer {
     writer: Writer,
-    credential: Option<&'a Credential>,
+    credential: Option<Credential>,
     challenge: Vec<u8>,
     count: u64,
 }
 
-impl Sealer<'_> {
+impl Sealer {
     async fn send(&mut self, id: u64, what: What) -> Result<(), TransportError> {
         let mut sealed =
             wire::Sealed { order: wire::Order { id, what: Some(what) }.encode_to_vec(), ..Default::default() };
-        if let Some(credential) = self.credential.filter(|_| !self.challenge.is_empty()) {
+        if let Some(credential) = self.credential.as_ref().filter(|_| !self.challenge.is_empty()) {
             sealed.signature = credential.sign(&signed(&self.challenge, self.count, &sealed.order));
             sealed.certificate = if self.count == 0 { credential.certificate().into() } else { Vec::new() };
         }
@@ -97,7 +97,7 @@ impl Ranger {
     ) -> Result<(), TransportError> {
         writer.set_priority(1);
         reader.set_limit(MAX_NOTICE);
-        let credential = self.door.as_ref().map(|door| &door.1);
+        let credential = self.door.as_ref().map(Endpoint::credential);
         let mut sealer = Sealer { writer, credential, challenge: join.challenge.clone(), count: 0 };
         let host = caller.host.as_str();
         if join.software.len().max(join.address.len()) > MAX_JOIN_TEXT {
@@ -205,7 +205,14 @@ impl Ranger {
         }
     }
 
-    fn answered(&self, host: &str, answer: wire::Answer, assigns: bool, asker: Option<oneshot::Sender<wire::Answer>>) {
+    fn answered(
+        &self,
+        host: &str,
+        mut answer: wire::Answer,
+        assigns: bool,
+        asker: Option<oneshot::Sender<wire::Answer>>,
+    ) {
+        answer.health.iter_mut().for_each(|health| health.heard = clock::now().wall.0);
         if let Some(mut member) = self.members.get_mut(host) {
             member.account.latest.clone_from(&answer.report);
             if assigns {

@@ -72,7 +72,7 @@ async fn a_server_refuses_a_dialer_with_a_foreign_credential_or_none_and_serves_
     let cluster = Cluster::new();
     let (server, admin) = (listen(&cluster.get(Role::Ranger)), cluster.get(Role::Admin));
     let showing = |certificate| {
-        let mut tls = tls::client(&admin).unwrap();
+        let mut tls = tls::client(&admin, &Default::default()).unwrap();
         tls.client_auth_cert_resolver = certificate;
         odd_call(&admin, tls, &server)
     };
@@ -92,7 +92,7 @@ async fn a_certificate_without_its_key_is_refused() {
     let (server, viewer) = (listen(&cluster.get(Role::Ranger)), cluster.get(Role::Viewer));
     let key = rustls::crypto::ring::sign::any_supported_type(&viewer.for_tls().1).unwrap();
     let borrowed = rustls::sign::CertifiedKey::new(cluster.get(Role::Admin).for_tls().0, key);
-    let mut tls = tls::client(&viewer).unwrap();
+    let mut tls = tls::client(&viewer, &Default::default()).unwrap();
     tls.client_auth_cert_resolver = Arc::new(rustls::sign::SingleCertAndKey::from(borrowed));
     let [_, far] = odd_call(&viewer, tls, &server).await;
     assert!(far.to_string().contains("BadSignature"), "{far}");
@@ -103,12 +103,25 @@ async fn another_version_is_named_at_both_ends() {
     let cluster = Cluster::new();
     let patrol = cluster.get(Role::Patrol);
     for protocols in [vec![b"cairn/2".to_vec()], vec![]] {
-        let mut tls = tls::client(&patrol).unwrap();
+        let mut tls = tls::client(&patrol, &Default::default()).unwrap();
         tls.alpn_protocols = protocols;
         for end in odd_call(&patrol, tls, &listen(&cluster.get(Role::Ranger))).await {
             assert!(matches!(end, TransportError::Version(_)), "{end}");
         }
     }
+}
+
+#[tokio::test]
+async fn a_later_release_that_still_offers_this_version_gets_it() {
+    let cluster = Cluster::new();
+    let (patrol, server) = (cluster.get(Role::Patrol), listen(&cluster.get(Role::Ranger)));
+    let mut tls = tls::client(&patrol, &Default::default()).unwrap();
+    tls.alpn_protocols.insert(0, b"cairn/2".to_vec());
+    let client = settings::bind(ANY_PORT, &patrol, None).unwrap();
+    let dialling = client.connect_with(settings::client(tls).unwrap(), server.local_addr().unwrap(), "cairn").unwrap();
+    let (near, far) = tokio::join!(soon(async { dialling.await }), admit(&server));
+    let agreed = near.unwrap().handshake_data().unwrap().downcast::<quinn::crypto::rustls::HandshakeData>().unwrap();
+    assert_eq!((agreed.protocol.unwrap(), far.unwrap().peer().role), (b"cairn/1".to_vec(), Role::Patrol));
 }
 
 #[tokio::test]
@@ -119,7 +132,7 @@ async fn only_a_ranger_or_a_relay_can_pose_as_a_server() {
         let credential = cluster.get(role);
         assert_eq!(Endpoint::listen(ANY_PORT, &credential).unwrap_err(), TransportError::CannotServe(role));
 
-        let config = settings::server(tls::server(&credential).unwrap()).unwrap();
+        let config = settings::server(tls::server(&credential, &Default::default()).unwrap()).unwrap();
         let server = settings::bind(ANY_PORT, &credential, Some(config)).unwrap();
         let target = server.local_addr().unwrap();
         let text = target.to_string();
