@@ -23,10 +23,10 @@ fn namespace(process: &str) -> String {
 }
 
 /// Runs the calling test in a namespace of its own, where it calls `test`.
-fn isolated(test: fn(Site)) {
+fn isolated(test: fn()) {
     if let Ok(outside) = std::env::var(OUTSIDE) {
         assert_ne!(outside, namespace("self"));
-        return test(Site::start());
+        return test();
     }
     let unshare = || {
         let mut command = Command::new("unshare");
@@ -170,7 +170,8 @@ impl Site {
 
 #[test]
 fn on_a_private_fabric_with_five_percent_loss_every_number_arrives_once() {
-    isolated(|site| {
+    isolated(|| {
+        let site = Site::start();
         let hosts = || site.relays.iter().chain(&site.patrols).map(|host| host.command("nft"));
         let everywhere = || hosts().chain([Command::new("nft")]);
         everywhere().for_each(|nft| drop_packets(nft, "numgen random mod 100 < 5"));
@@ -190,7 +191,8 @@ fn on_a_private_fabric_with_five_percent_loss_every_number_arrives_once() {
 
 #[test]
 fn after_partitions_heal_every_number_has_arrived_once() {
-    isolated(|site| {
+    isolated(|| {
+        let site = Site::start();
         let Site { cluster, relays, patrols, .. } = &site;
         site.deploy("50ms");
         numbers::flows_past(cluster, now(), 4);
@@ -210,5 +212,57 @@ fn after_partitions_heal_every_number_has_arrived_once() {
         let is_back = |host: &Value| host["state"] == "up" && host["graph"] == 2;
         status_when(cluster, "all have caught up", |status| list(&status["hosts"]).iter().all(is_back));
         site.assert_all_arrived_once();
+    });
+}
+
+#[test]
+fn the_readmes_five_commands_monitor_a_cluster_and_the_doctor_finds_its_firewall() {
+    isolated(|| {
+        let block = include_str!("../../README.md").split("## A cluster").nth(1).unwrap().split("```").nth(1).unwrap();
+        let lines = block.lines().skip(1).map(|line| line.split('#').next().unwrap().trim());
+        let [export, init, ranger, patrol, deploy] = Vec::from_iter(lines)[..] else { panic!("not five: {block}") };
+        ip("link set dev lo up");
+        ip("link add name service up type bridge");
+        ip(&format!("addr add {SERVICE}.1/24 dev service"));
+        let (dir, nodes) = (tempfile::tempdir().unwrap(), [11, 12].map(|n| Host::new(n, &[("service", SERVICE)])));
+        let export =
+            export.replace("=DIR", &format!("={}", dir.path().display())).replace("head01", &format!("{SERVICE}.1"));
+        // Each node has its own name too.
+        let typed = |node: Option<usize>, line: &str| {
+            let mut shell = node.map_or(Command::new("unshare"), |node| nodes[node].command("unshare"));
+            let name = node.map_or("head01".into(), |node| format!("cn0{}", node + 1));
+            let script =
+                format!("hostname {name}; PATH={}:$PATH; {export}; exec {line}", CAIRN.strip_suffix("/cairn").unwrap());
+            shell.args(["--uts", "sh", "-ec", &script]).current_dir(env!("CARGO_MANIFEST_DIR")).env_remove("CAIRN_LOG");
+            shell
+        };
+        run(&mut typed(None, init));
+        let daemons = [(None, ranger), (Some(0), patrol), (Some(1), patrol)]
+            .map(|(at, line)| Process::start(&mut typed(at, line)));
+        daemons[0].logs("web page: http://");
+        run(&mut typed(Some(0), deploy));
+        let query = "cairn query --csv 'SELECT DISTINCT host FROM mem WHERE total > 0 ORDER BY 1'";
+        until("both are in history", || {
+            (typed(None, query).output().unwrap().stdout == b"host\ncn01\ncn02\n").then_some(())
+        });
+
+        run(&mut typed(Some(1), "cairn doctor"));
+        for (rule, cause) in [
+            ("drop", "is blocked by a firewall"),
+            ("reject with icmp type host-prohibited", "is blocked, or there is no route"),
+        ] {
+            run(&mut typed(
+                None,
+                &format!("nft '{TABLE}; add rule ip faults in ip saddr {SERVICE}.12 udp dport 7462 {rule}'"),
+            ));
+            let report =
+                serde_json::from_slice(&typed(Some(1), "cairn doctor --json").output().unwrap().stdout).unwrap();
+            crate::fixtures::assert_has(
+                &crate::doctor::complaints(&report),
+                &format!("UDP to {SERVICE}.1:7462 {cause}"),
+            );
+        }
+        let report = serde_json::from_slice(&typed(Some(0), "cairn doctor --json").output().unwrap().stdout).unwrap();
+        crate::fixtures::assert_has(&crate::doctor::complaints(&report), "problem network cn02 it does not answer");
     });
 }

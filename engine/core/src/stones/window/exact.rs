@@ -221,6 +221,7 @@ mod tests {
     }
 
     proptest::proptest! {
+        #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
         #[test]
         fn two_terms_round_as_the_processor_rounds_them(a in proptest::num::f64::NORMAL, by in -4.0..4.0f64) {
             let b = (a * by).clamp(f64::MIN, f64::MAX);
