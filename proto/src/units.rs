@@ -17,9 +17,23 @@ pub struct Size(pub u64);
 /// A century, which keeps every sum of times and spans far from overflow.
 const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
 
+/// A comma is a decimal mark, unless it could as well set off thousands.
+fn check_comma(text: &str) -> Result<(), String> {
+    let digits = |it: &char| it.is_ascii_digit();
+    let is_doubtful = |(at, _): &(usize, _)| {
+        let before = String::from_iter(text[..*at].chars().rev().take_while(digits));
+        (1..=3).contains(&before.len()) && before != "0" && text[at + 1..].chars().take_while(digits).count() == 3
+    };
+    match text.match_indices(',').find(is_doubtful) {
+        Some(_) => Err(format!("the comma in `{text}` may mark decimals or thousands; write a point, or leave it out")),
+        None => Ok(()),
+    }
+}
+
 impl FromStr for Span {
     type Err = String;
     fn from_str(text: &str) -> Result<Span, String> {
+        check_comma(text)?;
         let tidy = text.trim().to_lowercase();
         if tidy == "0" {
             return Ok(Span(Duration::ZERO));
@@ -63,7 +77,8 @@ impl fmt::Display for Span {
 impl FromStr for Size {
     type Err = String;
     fn from_str(text: &str) -> Result<Size, String> {
-        let size = text.trim().parse::<bytesize::ByteSize>();
+        check_comma(text)?;
+        let size = text.trim().replace(',', ".").parse::<bytesize::ByteSize>();
         size.map(|size| Size(size.0)).map_err(|_| format!("`{text}` is not a size; write it like \"64MiB\" or \"2GB\""))
     }
 }

@@ -43,10 +43,7 @@ fn a_wrong_expiring_or_exposed_credential_and_a_missing_daemon_are_named() {
     cluster.ok(&["init", "--dir", "other"]);
     assert_has(
         &doctor(&cluster, &["--dir", "other"]),
-        &format!(
-            "problem credential admin.pem,patrol.pem,relay.pem,viewer.pem {} belongs to another",
-            cluster.address
-        ),
+        &format!("problem credential admin.pem,patrol.pem,relay.pem,viewer.pem {} belongs to another", cluster.address),
     );
     assert_has(&doctor(&cluster, &["--dir", "nowhere"]), "problem credential nowhere it has none");
 

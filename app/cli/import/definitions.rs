@@ -29,6 +29,9 @@ const FUNCTIONS: [(&str, usize, Option<usize>); 23] = [
     ("DIV_SV", 2, Some(1)),
 ];
 
+/// Four times what LDMS takes.
+const MAX_DEFINITIONS: usize = 2000;
+
 pub type Schemas = Vec<(String, Vec<Definition>)>;
 
 #[derive(Clone, PartialEq)]
@@ -58,6 +61,9 @@ pub fn add(schemas: &mut Schemas, line: &str) -> Result<(), String> {
             Err(format!("expected 7 fields ({form}), and found {}", words.len()))
         };
     };
+    if schemas.iter().map(|schema| schema.1.len()).sum::<usize>() == MAX_DEFINITIONS {
+        return Err(format!("there are more than {MAX_DEFINITIONS} definitions"));
+    }
     let known = FUNCTIONS.into_iter().find(|it| it.0.eq_ignore_ascii_case(function));
     let (function, takes, vector) =
         known.ok_or_else(|| Problem::unknown("function", function, FUNCTIONS.map(|it| it.0)).to_string())?;

@@ -3,16 +3,18 @@
 mod definitions;
 mod graph;
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use cairn_core::Registry;
 use cairn_core::graph::Graph;
 use cairn_proto::text::{count, decode, printable};
 
 use super::Global;
+
+const MAX_BYTES: u64 = 16 << 20;
 
 /// Turn another monitor's configuration into a graph file
 #[derive(clap::Subcommand)]
@@ -49,7 +51,10 @@ impl Command {
     pub fn run(self, global: &Global, registry: &Registry) -> Result<ExitCode> {
         let (Command::Ldms(args), mut schemas) = (self, definitions::Schemas::new());
         for path in &args.files {
-            let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            let mut bytes = Vec::new();
+            let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+            read.with_context(|| format!("cannot read {}", path.display()))?;
+            ensure!(bytes.len() as u64 <= MAX_BYTES, "{} is larger than {} MiB", path.display(), MAX_BYTES >> 20);
             let text = decode(&bytes).map_err(|why| anyhow!("{}: {why}", path.display()))?;
             for (at, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
                 let wrong = |why| anyhow!("{}", printable(&format!("{}, line {}: {why}", path.display(), at + 1)));
