@@ -20,6 +20,7 @@ mod live;
 mod plot;
 mod series;
 mod show;
+mod table;
 mod top;
 mod trace;
 mod watch;
@@ -29,7 +30,7 @@ mod when;
 pub use cairn_core::Registry;
 pub use cairn_runtime::Error;
 pub use cairn_runtime::client::{self, Client, Emitted, Emitter, Tap};
-pub use cairn_runtime::sinks::registry;
+pub use cairn_runtime::registry;
 pub use cli::main;
 
 /// Records, their schemas, and batches of them.

@@ -28,7 +28,6 @@ mod shell;
 mod spy;
 mod status;
 mod survey;
-pub(crate) mod table;
 mod tap;
 mod test;
 mod top;
@@ -45,7 +44,7 @@ use cairn_core::Registry;
 use clap::{CommandFactory, Parser};
 use tracing::level_filters::LevelFilter;
 
-pub(crate) use self::remote::find_table;
+use crate::table;
 
 /// A stream-processing monitor for HPC and GPU clusters.
 #[derive(Parser)]

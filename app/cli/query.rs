@@ -57,7 +57,7 @@ impl Args {
         let mut sql = match (self.sql, self.columns) {
             (Some(sql), _) => sql,
             (_, Some(table)) => {
-                let name = super::remote::find_table(&history, &table)?.name.replace('\'', "''");
+                let name = crate::series::find_table(&history, &table)?.name.replace('\'', "''");
                 format!("SELECT name, type, unit, role FROM cairn_columns WHERE table_name = '{name}'")
             }
             _ => "SELECT name, store, records, bytes, first, last FROM cairn_tables".into(),

@@ -3,10 +3,9 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use cairn_proto::kind::Problem;
 use cairn_proto::text::printable;
 use cairn_runtime::client::Client;
-use cairn_runtime::client::history::{History, Table};
+use cairn_runtime::client::history::History;
 use cairn_runtime::transport::{TransportError, check_address};
 
 use super::Global;
@@ -30,20 +29,6 @@ fn addresses(text: &str) -> Result<String, TransportError> {
 /// Says what has been left out of a result because it is damaged.
 pub fn warn_of(warnings: &[String]) {
     warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
-}
-
-/// The table of this name, in SQL or in the graph.
-pub fn find_table(history: &History, name: &str) -> anyhow::Result<Table> {
-    let tables = history.tables()?;
-    let found = tables.iter().find(|table| table.name.eq_ignore_ascii_case(name)).cloned();
-    let streams: Vec<_> = tables.iter().filter(|table| table.stream == name).collect();
-    found.or_else(|| (streams.len() == 1).then(|| streams[0].clone())).ok_or_else(|| {
-        let known = if streams.is_empty() { tables.iter().collect() } else { streams };
-        anyhow::anyhow!(
-            "{}",
-            printable(&Problem::unknown("table", name, known.iter().map(|table| table.name.as_str())).to_string())
-        )
-    })
 }
 
 impl Remote {

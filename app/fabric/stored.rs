@@ -22,10 +22,12 @@ const STEPS: u64 = 600;
 
 /// A topology, and its links by name.
 type Indexed = (Arc<Topology>, Arc<HashMap<String, usize>>);
+/// With the times of its files when it was read.
+type Dated = (Vec<Option<SystemTime>>, Indexed);
 
-/// The topologies that have been read, with the times of their files then.
+/// The topologies that have been read.
 #[derive(Default)]
-pub struct Topologies(Mutex<HashMap<Vec<PathBuf>, (Vec<Option<SystemTime>>, Indexed)>>);
+pub struct Topologies(Mutex<HashMap<Vec<PathBuf>, Dated>>);
 
 impl Topologies {
     fn get(&self, paths: &[PathBuf], permit: &Permit) -> Result<Indexed> {

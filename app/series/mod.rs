@@ -19,6 +19,8 @@ use cairn_proto::{Record, Time};
 use cairn_runtime::sinks::metrics::label_value;
 use serde_json::{Value, json};
 
+pub use self::store::find_table;
+
 pub use self::live::{Meter, Reading};
 pub use self::prometheus::Prometheus;
 

@@ -12,7 +12,20 @@ use cairn_runtime::client::history::{Column, History, Reply, Selection, Table};
 use super::rates::Rates;
 use super::steps::{SLACK, Sample, Steps};
 use super::{Chart, Grid, Keys, Request, Series, Source, keys_of, per_second, share, unlike};
-use crate::cli::find_table;
+
+/// The table of this name, in SQL or in the graph.
+pub fn find_table(history: &History, name: &str) -> Result<Table> {
+    let tables = history.tables()?;
+    let found = tables.iter().find(|table| table.name.eq_ignore_ascii_case(name)).cloned();
+    let streams: Vec<_> = tables.iter().filter(|table| table.stream == name).collect();
+    found.or_else(|| (streams.len() == 1).then(|| streams[0].clone())).ok_or_else(|| {
+        let known = if streams.is_empty() { tables.iter().collect() } else { streams };
+        anyhow!(
+            "{}",
+            printable(&Problem::unknown("table", name, known.iter().map(|table| table.name.as_str())).to_string())
+        )
+    })
+}
 
 /// How far outside the range it looks for a counter's baseline, and for the samples that reach into the range:
 /// half of its length, within these bounds.

@@ -9,9 +9,9 @@ use cairn_spies::jobs::Account;
 use serde_json::{Value, json};
 
 use super::gather::Known;
-use crate::cli::table::{interval, left};
 use crate::series::natural;
 use crate::show::{columns, quantity};
+use crate::table::{interval, left};
 use crate::{watch, when};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

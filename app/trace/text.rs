@@ -12,7 +12,7 @@ use cairn_spies::io::format::{CALLS, Counters, Transfers};
 use super::report::Report;
 use super::summary::Layers;
 use super::{count, size, time};
-use crate::cli::table;
+use crate::table;
 
 const WIDTH: usize = 100;
 const BINS: [&str; 10] = [

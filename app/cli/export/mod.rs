@@ -22,7 +22,7 @@ use indicatif::ProgressBar;
 use self::target::{Directory, Target};
 use super::diagnostics::count;
 use super::range::Range;
-use super::remote::{Remote, find_table, show, warn_of};
+use super::remote::{Remote, show, warn_of};
 use super::{Global, progress};
 
 /// Write history to CSV, JSON Lines, Parquet or a plain SQLite file
@@ -190,7 +190,7 @@ impl Args {
     fn parts(&self, history: &History, global: &Global) -> anyhow::Result<Vec<Part>> {
         let mut tables = if self.tables.is_empty() { history.tables()? } else { Vec::new() };
         for name in &self.tables {
-            let table = find_table(history, name)?;
+            let table = crate::series::find_table(history, name)?;
             if tables.iter().all(|known| known.name != table.name) {
                 tables.push(table);
             }

@@ -3,6 +3,7 @@
 
 pub mod expr;
 pub mod graph;
+mod hosts;
 pub mod jobs;
 pub mod node;
 mod registry;

@@ -5,6 +5,7 @@ pub mod clock;
 pub mod daemon;
 mod error;
 mod files;
+mod home;
 #[doc(hidden)]
 pub mod jobs;
 pub mod permit;
@@ -18,6 +19,11 @@ pub use error::Error;
 use error::panic_text;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Every built-in kind of spy, stone and sink.
+pub fn registry() -> cairn_core::Registry {
+    sinks::add_to(cairn_core::Registry::without_sinks().spy::<scrape::Scrape>().stone::<cairn_fabric::Links>())
+}
 
 /// A runtime that lives on the thread that drives it.
 fn runtime() -> Result<tokio::runtime::Runtime, Error> {

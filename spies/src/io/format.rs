@@ -76,10 +76,9 @@ impl Fields<'_> {
     }
 }
 
-/// The bits of [`Header::troubles`].
+/// The bits of [`Header::troubles`]. For 2, a file that could not grow, the header has the error itself.
 pub mod trouble {
     pub const CAPPED: u32 = 1;
-    pub const NO_ROOM: u32 = 2;
     pub const MANY_FILES: u32 = 4;
     pub const NO_STDIO: u32 = 8;
     pub const UNKNOWN_MPI: u32 = 16;

@@ -20,7 +20,7 @@ fn manual() -> String {
 }
 
 pub fn graph(bytes: &[u8]) -> bool {
-    static REGISTRY: LazyLock<Registry> = LazyLock::new(cairn_runtime::sinks::registry);
+    static REGISTRY: LazyLock<Registry> = LazyLock::new(cairn_runtime::registry);
     cairn_fabric::restrict(|_| Err("a fuzzed graph reads no file".into()));
     let parsed = Graph::parse_with_cases(&text(bytes), &REGISTRY);
     parsed.inspect(|(graph, cases)| cases.iter().for_each(|case| _ = case.run(graph).to_string())).is_ok()

@@ -8,7 +8,6 @@ mod diff;
 mod draw;
 mod fingerprint;
 mod guarantee;
-mod hosts;
 mod model;
 pub(crate) mod routes;
 mod source;
@@ -20,6 +19,7 @@ pub use diagnostic::Diagnostic;
 pub use diff::{Action, Change, Diff, KeyChange, Part, diff};
 pub use draw::{dot, mermaid};
 pub use guarantee::{Guarantee, Promise};
-pub use hosts::{HostSet, MAX_HOSTS, check_host_name, compress};
 pub use model::{Body, Bridge, Fingerprint, Graph, Producer, SpyDef, StoneDef, Stream, StreamId, Trigger, ZoomDef};
 pub use routes::{RouteId, Routes};
+
+pub use crate::hosts::{HostSet, MAX_HOSTS, check_host_name, compress};

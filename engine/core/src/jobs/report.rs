@@ -8,7 +8,7 @@ use cairn_spies::jobs::fields::{Rule, Stream};
 use serde_json::{Map, Value as Json, json};
 
 use super::{Fit, Totals};
-use crate::graph::{HostSet, compress};
+use crate::hosts::{HostSet, compress};
 
 /// What a job should ask for beyond its peak, and the step in which it is rounded up.
 const HEADROOM: f64 = 1.2;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::state::{self, Table, Warned};
 use super::{Context, Memory, Outline, Setup, Stone, StoneKind, tag};
-use crate::graph::HostSet;
+use crate::hosts::HostSet;
 
 const VERSION: u8 = 1;
 const MAX_OPEN: usize = 1 << 18;

@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Client;
 use super::driver::Driver;
-use crate::daemon::PROTOCOL;
-use crate::transport::{Endpoint, TransportError};
+use crate::transport::{Endpoint, PROTOCOL, TransportError};
 use crate::trust::{Credential, Identity};
 use crate::{Error, clock};
 

@@ -12,7 +12,7 @@ use cairn_spies::plugin::Verdict;
 use rustix::net::{SendFlags, send};
 use serde::de::DeserializeOwned;
 
-use crate::daemon::{home, host_name};
+use crate::home::{self, host_name};
 use crate::jobs::Question;
 use crate::{Error, files};
 

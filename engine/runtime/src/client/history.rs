@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::Client;
 use crate::Error;
-use crate::daemon::home;
+use crate::home;
 use crate::transport::TransportError;
 
 /// Reads what `store` stones have kept. A call that reads records gives back a warning for each damaged block that it

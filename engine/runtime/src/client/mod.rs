@@ -25,10 +25,9 @@ pub use self::inside::Inside;
 pub(crate) use self::inside::Passes;
 pub use self::replies::*;
 pub use self::subscription::{Delivery, Subscription, Tap};
-use crate::Error;
-use crate::daemon::{NO_GRAPH, PROTOCOL, home};
-use crate::transport::{Connection, Endpoint, Reader, TransportError, Writer};
+use crate::transport::{Connection, Endpoint, PROTOCOL, Reader, TransportError, Writer};
 use crate::trust::{Credential, Role};
+use crate::{Error, home};
 
 /// A connection to the ranger. Clones share it.
 #[derive(Clone, Debug)]
@@ -39,6 +38,8 @@ pub struct Client {
     inside: Option<(String, Vec<u8>)>,
 }
 
+/// The ranger's answer to all that needs a graph, before it has one.
+pub(crate) const NO_GRAPH: &str = "no graph is deployed yet; start with `cairn deploy GRAPH`";
 /// How long a client keeps knocking at a ranger that a crowd of patrols is joining, and how often.
 const BUSY_WAIT: Duration = Duration::from_secs(10);
 const BUSY_PAUSE: Duration = Duration::from_millis(100);

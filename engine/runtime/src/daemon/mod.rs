@@ -7,7 +7,6 @@
 mod counter;
 mod feed;
 mod follower;
-pub(crate) mod home;
 mod inlet;
 mod links;
 mod load;
@@ -36,15 +35,11 @@ use cairn_core::graph::Graph;
 pub use self::load::{LoadOptions, Tally};
 pub use self::ranger::backup::{Copied, back_up, restore};
 pub use self::solo::can_keep_history;
-use crate::Error;
-use crate::client::Inside;
+use crate::client::{Inside, NO_GRAPH};
+pub use crate::home::host_name;
 use crate::permit::Permit;
-
-/// The version of the messages in `control.proto` and `link.proto`.
-pub(crate) const PROTOCOL: u32 = 1;
-
-/// The ranger's answer to all that needs a graph, before it has one.
-pub(crate) const NO_GRAPH: &str = "no graph is deployed yet; start with `cairn deploy GRAPH`";
+use crate::transport::PROTOCOL;
+use crate::{Error, home};
 
 /// How to run a patrol.
 #[derive(Debug)]
@@ -139,11 +134,6 @@ pub fn run(options: RunOptions, registry: Registry) -> Result<(), Error> {
 /// If they cannot start, or not all of their records were acknowledged.
 pub fn load(options: LoadOptions, registry: Registry, tell: impl FnMut(&Tally)) -> Result<(), Error> {
     block_on(load::run(options, registry, tell))
-}
-
-/// This host's name as Slurm has it: up to the first dot.
-pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().split('.').next().unwrap_or_default().into()
 }
 
 fn block_on(daemon: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {

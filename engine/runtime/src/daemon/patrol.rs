@@ -16,7 +16,6 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::counter::Counter;
 use super::follower::Follower;
-use super::home::{self, Home, HomeError};
 use super::inlet::Inlet;
 use super::peers::Peers;
 use super::relay::Relay;
@@ -26,6 +25,7 @@ use super::session::{End, Joiner, Post};
 use super::shutdown::{self, Signals};
 use super::station::{Setup, Station};
 use super::{PatrolOptions, on_disk, random, server};
+use crate::home::{self, Home, HomeError};
 use crate::spool::DiskSpool;
 use crate::transport::{Endpoint, TransportError, check_address};
 use crate::trust::{self, Credential};

@@ -14,13 +14,13 @@ use cairn_spies::Pace;
 use tokio::time::{sleep, timeout};
 
 use super::counter::Counter;
-use super::home::{self, Home};
 use super::inlet::Inlet;
 use super::ranger::{self, Archive};
 use super::shutdown::{self, Signals};
 use super::station::{Handle, Setup};
 use super::{RunOptions, Threads, is_blank, random};
 use crate::Error;
+use crate::home::{self, Home};
 use crate::permit::Permit;
 use crate::transport::Endpoint;
 use crate::trust::{self, Credential, Role};

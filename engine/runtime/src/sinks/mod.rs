@@ -21,11 +21,9 @@ use cairn_core::Registry;
 #[doc(hidden)]
 pub use worker::{Event, Worker};
 
-/// Every built-in kind of spy, stone and sink. A new sink takes a file and a line here.
-pub fn registry() -> Registry {
-    Registry::without_sinks()
-        .spy::<crate::scrape::Scrape>()
-        .stone::<cairn_fabric::Links>()
+/// A new sink takes a file and a line here.
+pub(crate) fn add_to(registry: Registry) -> Registry {
+    registry
         .sink::<exec::ExecSink>()
         .sink::<file::FileSink>()
         .sink::<push::influx::Influx>()

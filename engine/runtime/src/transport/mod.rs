@@ -26,3 +26,6 @@ pub use error::TransportError;
 pub use probe::explain_silence;
 pub use settings::{MAX_RELAY_STREAMS, MAX_STREAMS, SOCKET_BUFFER};
 pub use stream::{MAX_FRAME, Reader, Writer, splice};
+
+/// The version of the messages in `control.proto` and `link.proto`.
+pub(crate) const PROTOCOL: u32 = 1;

@@ -9,7 +9,7 @@ use cairn_core::sink::{Blueprint, Sink, Site};
 use cairn_core::stones::{Input, Setup};
 use cairn_proto::kind::Shape;
 use cairn_proto::{Batch, BatchBuilder, Field, Scalar, Schema, Stamp, Time, Type, Value};
-use cairn_runtime::sinks::registry;
+use cairn_runtime::registry;
 use cairn_spies::Sample;
 use rustix::fs::{CWD, Mode, mkfifoat};
 use tempfile::tempdir;

@@ -21,8 +21,9 @@ use indexmap::IndexMap;
 pub use bridge::BRIDGE;
 
 use super::source::{Section, Source};
-use super::{Case, Diagnostic, Fingerprint, Graph, HostSet, Producer, Stream, StreamId, hosts};
+use super::{Case, Diagnostic, Fingerprint, Graph, HostSet, Producer, Stream, StreamId};
 use crate::Registry;
+use crate::hosts;
 use crate::stones::Windowing;
 
 /// The largest graph file.

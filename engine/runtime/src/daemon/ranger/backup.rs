@@ -9,7 +9,7 @@ use std::{fs, io};
 use super::LEDGERS;
 use super::archive::{GRAPHS, HOSTS, LOG, STATE};
 use crate::client::history::stores_in;
-use crate::daemon::home::{self, Home};
+use crate::home::{self, Home};
 use crate::{Error, files};
 
 /// What a backup has written.

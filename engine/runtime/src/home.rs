@@ -13,18 +13,18 @@ pub(crate) const PATROLS: &str = "patrols";
 /// Where applications reach a patrol.
 pub(crate) const SOCKET: &str = "socket";
 /// Where the relative paths of a daemon's sinks start.
-pub(super) const OUT: &str = "out";
+pub(crate) const OUT: &str = "out";
 const LOCK: &str = "lock";
 const ADDRESS: &str = "address";
 
 /// A directory that this process alone uses, until it ends.
-pub(super) struct Home {
+pub(crate) struct Home {
     pub path: PathBuf,
     _lock: File,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum HomeError {
+pub(crate) enum HomeError {
     #[error("another process uses {0}")]
     InUse(PathBuf),
     #[error("cannot use {0}: {1}")]
@@ -61,4 +61,9 @@ impl Home {
 pub(crate) fn published(path: &Path) -> Option<String> {
     let abandoned = File::open(path.join(LOCK)).ok()?.try_lock_shared().is_ok();
     fs::read_to_string(path.join(ADDRESS)).ok().filter(|_| !abandoned).map(|address| address.trim().into())
+}
+
+/// This host's name as Slurm has it: up to the first dot.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().split('.').next().unwrap_or_default().into()
 }

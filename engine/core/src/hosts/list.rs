@@ -41,7 +41,7 @@ impl HostSet {
     }
 
     /// Like `parse`, and takes every word at its face.
-    pub(in crate::graph) fn parse_trusting(text: &str, groups: &IndexMap<String, HostSet>) -> Result<HostSet, Problem> {
+    pub(crate) fn parse_trusting(text: &str, groups: &IndexMap<String, HostSet>) -> Result<HostSet, Problem> {
         let mut named = IndexMap::new();
         let (mut runs, mut room) = (Vec::new(), MAX_HOSTS);
         for (item, span) in items(text) {
@@ -61,7 +61,7 @@ impl HostSet {
     }
 
     /// The first word that is no group and no group's member, and is a letter or so away from a group's name.
-    pub(in crate::graph) fn slip(text: &str, groups: &IndexMap<String, HostSet>) -> Option<Problem> {
+    pub(crate) fn slip(text: &str, groups: &IndexMap<String, HostSet>) -> Option<Problem> {
         let digits = |word: &str| word.bytes().filter(u8::is_ascii_digit).collect::<Vec<_>>();
         let plain = |word: &str| !word.trim_matches('.').contains(['[', '.']);
         let mut words = items(text).filter(|(word, _)| plain(word) && group(word, groups).is_none());
@@ -88,7 +88,7 @@ fn group(word: &str, groups: &IndexMap<String, HostSet>) -> Option<HostSet> {
 }
 
 /// The items of a list, each with its place.
-pub(in crate::graph) fn items(text: &str) -> impl Iterator<Item = (&str, Range<usize>)> {
+pub(crate) fn items(text: &str) -> impl Iterator<Item = (&str, Range<usize>)> {
     let (mut inside, mut at) = (false, 0);
     let between = move |c: char| {
         inside = (inside || c == '[') && c != ']';

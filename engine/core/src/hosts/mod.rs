@@ -5,7 +5,7 @@ mod list;
 use std::fmt;
 use std::sync::Arc;
 
-pub(super) use list::items;
+pub(crate) use list::items;
 pub use list::{MAX_HOSTS, check_host_name};
 
 /// Some hosts: any of "every patrol", the ranger, and patrols by name. Clones share one allocation.
