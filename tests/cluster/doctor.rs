@@ -43,7 +43,10 @@ fn a_wrong_expiring_or_exposed_credential_and_a_missing_daemon_are_named() {
     cluster.ok(&["init", "--dir", "other"]);
     assert_has(
         &doctor(&cluster, &["--dir", "other"]),
-        &format!("problem credential admin.pem,patrol.pem,relay.pem,viewer.pem {} belongs to another", cluster.address),
+        &format!(
+            "problem credential admin.pem,patrol.pem,ranger.pem,relay.pem,viewer.pem {} belongs to another",
+            cluster.address
+        ),
     );
     assert_has(&doctor(&cluster, &["--dir", "nowhere"]), "problem credential nowhere it has none");
 
@@ -63,7 +66,16 @@ fn a_wrong_expiring_or_exposed_credential_and_a_missing_daemon_are_named() {
     ] {
         assert_has(&found, line);
     }
+    cluster.ok(&["credential", "issue", "admin", "--name", "ada"]);
+    cluster.ok(&["credential", "revoke", "admin-ada.pem"]);
+    assert_has(&doctor(&cluster, &[]), &format!("problem credential admin-ada.pem {} says", cluster.address));
+    let (relay, lone) = (numbers::relay(&cluster, "agg2"), cluster.dir_with("lone", "viewer.pem"));
+    cluster.ok(&["credential", "issue", "patrol", "--host", "elsewhere", "--out", lone]);
     ranger.stop();
+    relay.logs("lost the ranger");
+    let found = doctor(&cluster, &["--dir", lone, "--ranger", &relay.address()]);
+    assert_has(&found, "this relay cannot reach the ranger");
+    assert_has(&found, "warning credential patrol-elsewhere.pem it is for another host");
     assert_has(&doctor(&cluster, &[]), &format!("nothing listens at {}", cluster.address));
 }
 

@@ -22,7 +22,7 @@ fn every_credential_is_replaced_with_no_restart_and_no_record_lost() {
     files.iter().for_each(|file| _ = std::fs::copy(cluster.dir().join(file), cluster.dir().join("old").join(file)));
 
     for (file, why) in
-        [("ranger.pem", "the ranger's credential"), ("admin.pem", "own"), ("patrol.pem", "cn[1-2] have no other")]
+        [("ranger.pem", "the ranger's credential"), ("admin.pem", "own"), ("patrol.pem", "cn[1-2] would be cut off")]
     {
         assert_has(&cluster.failure(&["credential", "revoke", file]), why);
     }
@@ -85,4 +85,20 @@ fn renewal_keeps_the_holder_and_the_lifetime_and_refuses_what_is_not_the_cluster
     cluster.run(&["doctor"]);
     ranger.logs("belongs to another cluster; keeping the credential that was read before");
     cluster.ok(&["status"]);
+}
+
+#[test]
+fn the_hosts_behind_a_revoked_relay_hear_of_it_first_and_so_does_the_relay() {
+    let (cluster, _ranger) = Cluster::start(&[]);
+    cluster.ok(&["credential", "issue", "patrol", "--host", "cn2"]);
+    let relay = numbers::relay(&cluster, "agg1");
+    let [kept, revoked] = ["cn1", "cn2"].map(|name| cluster.patrol(name, &["--ranger", &relay.address()]));
+    assert_has(&cluster.failure(&["credential", "revoke", "relay.pem"]), "agg1,cn[1-2] would be cut off");
+    let answer = cluster.json(&["credential", "revoke", "relay.pem", "patrol-cn2.pem", "--force"]);
+    assert_eq!(answer["cut_off"], "agg1,cn[1-2]");
+    kept.logs(&format!("the credential of {} has been revoked", relay.address()));
+    revoked.logs("has been revoked");
+    let doctor =
+        cluster.run(&["doctor", "--dir", cluster.dir_with("cn2", "patrol-cn2.pem"), "--ranger", &relay.address()]);
+    assert_has(&String::from_utf8_lossy(&doctor.stdout), "says that our credential has been revoked");
 }

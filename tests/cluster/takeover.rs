@@ -28,7 +28,11 @@ fn a_restored_ranger_takes_over_with_the_graph_the_history_and_the_revocations()
     drop(first);
 
     std::fs::remove_dir_all(cluster.dir().join("spare/ranger")).unwrap();
+    // This takes effect only for root.
+    _ = std::os::unix::fs::chown(cluster.dir().join(spare), Some(65_534), None);
     cluster.ok(&["restore", "monday", "--dir", spare]);
+    let owner = |path: &str| std::os::unix::fs::MetadataExt::uid(&cluster.dir().join(path).metadata().unwrap());
+    assert_eq!(["spare/ranger", "spare/ranger/history/kept.db"].map(owner), [owner(spare); 2]);
     assert_has(&cluster.failure(&["restore", "monday", "--dir", spare]), "exists already");
     cluster.address = elsewhere;
     let second = cluster.ranger(&["--dir", spare]);

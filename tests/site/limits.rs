@@ -86,7 +86,7 @@ fn input_that_is_far_too_large_deep_or_endless_is_refused_as_well() {
     for (command, why) in [
         ("check /dev/zero", "1048576 bytes"),
         ("import ldms /dev/zero", "16 MiB"),
-        ("fabric show /dev/zero", "512 MiB"),
+        ("fabric show /dev/zero", "500 MiB"),
         ("credential renew /dev/zero", "damaged"),
         ("sample file --set path=/dev/zero", "text"),
     ] {

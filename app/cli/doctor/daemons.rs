@@ -10,6 +10,8 @@ use super::{Findings, Level, files};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// From here on, samples no longer line up between hosts. From the second, windows close without them.
 const SKEWS: [f64; 2] = [0.1, 1.0];
+/// The authority's directory may have a credential for every host.
+const MOST_OTHERS: usize = 8;
 const TOO_OLD: &str = "its release is too old to be examined; upgrade it";
 const THERE: &str = "run `cairn doctor` there";
 
@@ -40,10 +42,13 @@ fn judge(checkup: &Checkup, (other, version): (&str, &str), findings: &mut Findi
         Some(bytes) => findings.add(Level::Ok, "buffer", host, format!("its socket holds {} KiB", bytes >> 10)),
         None => {}
     }
+    if checkup.adrift {
+        findings.add(Level::Problem, "network", host, format!("this relay cannot reach the ranger; {THERE}"));
+    }
     checkup.expires.parse().into_iter().for_each(|expires| files::check_expiry(host, expires, findings));
 }
 
-/// Dials each address with a credential of each role. Gives whether the ranger can be asked about all hosts.
+/// Dials each address with a credential of each role, and some more. Gives whether the ranger can be asked about all hosts.
 pub fn visit(
     addresses: &[String],
     credentials: &[(String, Credential)],
@@ -55,8 +60,11 @@ pub fn visit(
         let named = |name: Option<&str>| all().find(|it| it.1.identity().name.as_deref() == name);
         named(Some(&here)).filter(|_| role.is_daemon()).or(named(None)).or(all().next())
     };
-    let chosen = Vec::from_iter([Role::Admin, Role::Viewer, Role::Patrol, Role::Relay].into_iter().filter_map(of_role));
-    let (chosen, mut can_ask) = (if chosen.is_empty() { Vec::from_iter(of_role(Role::Ranger)) } else { chosen }, false);
+    let mut chosen =
+        Vec::from_iter([Role::Admin, Role::Viewer, Role::Patrol, Role::Relay].into_iter().filter_map(of_role));
+    let others = Vec::from_iter(credentials.iter().filter(|it| chosen.iter().all(|own| own.0 != it.0)));
+    chosen.extend(others.into_iter().take(MOST_OTHERS));
+    let mut can_ask = false;
     for address in addresses {
         let mut is_judged = false;
         for (at, (file, credential)) in chosen.iter().enumerate() {

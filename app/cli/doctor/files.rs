@@ -5,11 +5,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use cairn_proto::Time;
-use cairn_runtime::trust::{Credential, Flaw, TrustError};
+use cairn_runtime::trust::{AUTHORITY_FILE, Credential, Flaw, TrustError};
 
 use super::{Findings, Level};
 
 const CHECK: &str = "credential";
+const PACKAGED: &str = "/var/lib/cairn";
 const DAY: Duration = Duration::from_secs(86_400);
 const NOTICE: Duration = Duration::from_secs(30 * 86_400);
 
@@ -24,19 +25,31 @@ pub fn check_expiry(about: &str, expires: Time, findings: &mut Findings) {
     findings.add(level, CHECK, about, text);
 }
 
+fn check_mode(dir: &Path, name: &str, findings: &mut Findings) {
+    if dir.join(name).metadata().is_ok_and(|it| it.mode() & 0o004 != 0) {
+        findings.add(Level::Warning, CHECK, name, "other users may read its key; run `chmod o-r` on it");
+    }
+}
+
 /// Gives those that can be used, with the names of their files.
 pub fn check(dir: &Path, findings: &mut Findings) -> Vec<(String, Credential)> {
     let (mut usable, listed) = (Vec::<(String, Credential)>::new(), Credential::files(dir));
     match &listed {
         Ok(paths) if !paths.is_empty() => {}
+        Ok(_) if dir != PACKAGED && Path::new(PACKAGED).exists() => {
+            findings.add(
+                Level::Problem,
+                CHECK,
+                dir.display(),
+                format!("it has none; for systemd's daemons pass --dir {PACKAGED}"),
+            );
+        }
         Ok(_) => findings.add(Level::Problem, CHECK, dir.display(), "it has none; copy one here, or run `cairn init`"),
         Err(error) => findings.add(Level::Problem, CHECK, dir.display(), error),
     }
     for path in listed.unwrap_or_default() {
         let name = path.file_name().unwrap_or_default().display().to_string();
-        if path.metadata().is_ok_and(|it| it.mode() & 0o004 != 0) {
-            findings.add(Level::Warning, CHECK, &name, "other users may read its key; run `chmod o-r` on it");
-        }
+        check_mode(dir, &name, findings);
         match Credential::load(&path) {
             Ok(credential) => {
                 check_expiry(&name, credential.expires(), findings);
@@ -54,6 +67,13 @@ pub fn check(dir: &Path, findings: &mut Findings) -> Vec<(String, Credential)> {
             Err(TrustError::Unusable { flaw, .. }) => findings.add(Level::Problem, CHECK, &name, format!("it {flaw}")),
             Err(error) => findings.add(Level::Problem, CHECK, &name, error),
         }
+    }
+    check_mode(dir, AUTHORITY_FILE, findings);
+    let (here, daemons) =
+        (cairn_runtime::daemon::host_name(), usable.iter().filter(|it| it.1.identity().role.is_daemon()));
+    if !daemons.clone().any(|it| it.1.identity().speaks_for(&here)) {
+        let text = format!("it is for another host than {here}, so its daemon needs that --name");
+        daemons.for_each(|(name, _)| findings.add(Level::Warning, CHECK, name, &text));
     }
     usable
 }

@@ -71,6 +71,8 @@ impl Args {
         let (credentials, mut hosts) = (files::check(&dir, &mut findings), Vec::<Checkup>::new());
         if daemons::visit(&addresses, &credentials, &mut findings)? {
             hosts = daemons::examine(&self.remote.connect(global)?, &mut findings)?;
+        } else {
+            findings.add(Level::Ok, "scope", "this host", "others are asked only at the ranger, by an admin or viewer");
         }
         let findings = findings.list();
         let is_well = findings.iter().all(|finding| finding.level < Level::Problem);

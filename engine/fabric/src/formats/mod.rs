@@ -17,7 +17,7 @@ pub(crate) use rtr::SYSTEM_MAP;
 
 use crate::{End, Run, Topology};
 
-const MAX_BYTES: u64 = 512 << 20;
+const MAX_BYTES: u64 = 500 << 20;
 const MAX_NODES: usize = 1 << 20;
 const KNOWN: &str = "the output of `rtr --interconnect`, `rtr --system-map` or `ibnetdiscover`, a Boxfish meta file, and Slurm's topology.conf";
 

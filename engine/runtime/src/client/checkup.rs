@@ -31,6 +31,8 @@ pub struct Checkup {
     pub receive_buffer: Option<u64>,
     /// The routes whose records wait there with no link to their next host.
     pub stuck: Vec<String>,
+    /// Whether it is a relay with no way to the ranger.
+    pub adrift: bool,
 }
 
 impl Checkup {
@@ -44,6 +46,7 @@ impl Checkup {
             expires: Time(health.expires).to_string(),
             receive_buffer: health.receive_buffer,
             stuck: Vec::new(),
+            adrift: health.adrift,
         }
     }
 }
@@ -53,7 +56,7 @@ impl Checkup {
 pub struct Revocation {
     /// Their serial numbers.
     pub serials: Vec<String>,
-    /// The hosts that had no other.
+    /// The hosts that had no other, or had joined through one of those.
     pub cut_off: String,
     /// The relays that are away or too old, and may still let them in.
     pub uninformed: String,

@@ -6,7 +6,7 @@ use cairn_proto::wire::{self, hello::Purpose};
 
 use super::links;
 use super::peers::Peers;
-use super::server::Caller;
+use super::server::{self, Caller};
 use super::station::Handle;
 use crate::transport::{Reader, Writer, splice};
 
@@ -21,6 +21,8 @@ impl Relay {
         let connection = reader.connection().clone();
         if matches!(hello.purpose, Some(Purpose::Request(_))) {
             return connection.close("this is a relay; clients connect to the ranger itself");
+        } else if matches!(hello.purpose, Some(Purpose::Checkup(_))) {
+            return server::tell_health(self.peers.endpoint.as_ref(), self.peers.way().is_none(), writer).await;
         }
         let Some(mut caller) = Caller::of(&hello, &connection) else { return };
         if hello.purpose == Some(Purpose::LinkToRanger(false)) {

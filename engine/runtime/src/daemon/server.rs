@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cairn_core::graph::{MAX_GRAPH_BYTES, check_host_name};
 use cairn_proto::text::printable;
-use cairn_proto::wire::{self, hello::Purpose};
+use cairn_proto::wire;
 use tokio::sync::Semaphore;
 
 use super::PROTOCOL;
@@ -31,7 +31,7 @@ pub(super) async fn serve<F>(
     let handshakes = Arc::new(Semaphore::new(HANDSHAKES));
     while let Some(incoming) = endpoint.accept().await {
         let Ok(turn) = handshakes.clone().try_acquire_owned() else { continue };
-        let (handle, endpoint) = (handle.clone(), endpoint.clone());
+        let handle = handle.clone();
         tokio::spawn(async move {
             let (remote, mut handshake) = (incoming.remote(), Box::pin(incoming.finish()));
             let prompt = tokio::time::timeout(TURN, &mut handshake).await.ok();
@@ -46,16 +46,11 @@ pub(super) async fn serve<F>(
                 // A dialer that has found another way, or is stopping, gives up in mid-handshake.
                 Err(error) => return tracing::debug!("no connection with {remote}: {error}"),
             };
-            while let Ok((mut writer, mut reader)) = connection.accept().await {
-                let (handle, endpoint) = (handle.clone(), endpoint.clone());
+            while let Ok((writer, mut reader)) = connection.accept().await {
+                let handle = handle.clone();
                 tokio::spawn(async move {
-                    match hello(&mut reader).await {
-                        Some(wire::Hello { purpose: Some(Purpose::Checkup(_)), .. }) => {
-                            writer.put(&endpoint.health().await);
-                            _ = writer.finish().await;
-                        }
-                        Some(hello) => handle(hello, writer, reader).await,
-                        None => {}
+                    if let Some(hello) = hello(&mut reader).await {
+                        handle(hello, writer, reader).await;
                     }
                 });
             }
@@ -77,6 +72,14 @@ async fn hello(reader: &mut Reader) -> Option<wire::Hello> {
         return None;
     }
     Some(hello)
+}
+
+/// Answers a checkup.
+pub(super) async fn tell_health(endpoint: Option<&Endpoint>, adrift: bool, mut writer: Writer) {
+    if let Some(endpoint) = endpoint {
+        writer.put(&wire::Health { adrift, ..endpoint.health().await });
+        _ = writer.finish().await;
+    }
 }
 
 /// Logs the end of a stream, if it was the peer's fault.

@@ -117,7 +117,7 @@ impl Endpoint {
             serial: credential.serial().into(),
             expires: credential.expires().0,
             receive_buffer: self.0.receive_buffer,
-            heard: 0,
+            ..Default::default()
         }
     }
 

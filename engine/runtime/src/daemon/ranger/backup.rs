@@ -3,6 +3,7 @@
 //! A backup has the layout of the ranger's directory. `state.json` is written last, so one that has it is whole.
 
 use std::io::ErrorKind;
+use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -93,5 +94,18 @@ pub fn restore(from: &Path, dir: &Path, progress: impl FnMut(&str, u64, u64)) ->
     }
     let home = Home::take(dir.join(home::RANGER)).map_err(|error| Error::new(format!("cannot restore: {error}")))?;
     let stores = Some(from.join(cairn_store::DIRECTORY)).filter(|it| it.is_dir());
-    Ok(Copied { from: from.into(), files: copy(from, stores.as_deref(), &home.path, progress)? })
+    let files = copy(from, stores.as_deref(), &home.path, progress)?;
+    // Root may be restoring for the daemon's user.
+    if rustix::process::geteuid().is_root() {
+        let given = fs::metadata(dir).and_then(|owner| give(&home.path, &owner));
+        given.map_err(|error| failed("change the owner of", &home.path, &error))?;
+    }
+    Ok(Copied { from: from.into(), files })
+}
+
+fn give(path: &Path, owner: &fs::Metadata) -> io::Result<()> {
+    if path.symlink_metadata()?.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| give(&entry?.path(), owner))?;
+    }
+    lchown(path, Some(owner.uid()), Some(owner.gid()))
 }

@@ -171,6 +171,8 @@ impl Ranger {
         let (purpose, connection) = (hello.purpose.take(), reader.connection().clone());
         if let Some(Purpose::Request(request)) = purpose {
             return self.answer(request, writer, reader).await;
+        } else if let Some(Purpose::Checkup(_)) = purpose {
+            return server::tell_health(self.door.as_ref(), false, writer).await;
         }
         let Some(caller) = Caller::of(&hello, &connection) else { return };
         if self.me.post == Post::Solo {

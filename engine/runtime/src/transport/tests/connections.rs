@@ -76,7 +76,7 @@ async fn a_server_refuses_a_dialer_with_a_foreign_credential_or_none_and_serves_
         tls.client_auth_cert_resolver = certificate;
         odd_call(&admin, tls, &server)
     };
-    let foreign = tls::client(&Cluster::new().get(Role::Admin)).unwrap().client_auth_cert_resolver;
+    let foreign = tls::client(&Cluster::new().get(Role::Admin), &Default::default()).unwrap().client_auth_cert_resolver;
     for end in showing(foreign).await {
         assert!(matches!(end, TransportError::OtherCluster(_)), "{end}");
     }

@@ -70,7 +70,7 @@ async fn a_bad_frame_closes_its_own_connection_with_the_reason_and_no_other() {
     let (server, patrol) = (listen(&cluster.get(Role::Ranger)), cluster.get(Role::Patrol));
     let [(mut good, _), (_, mut still)] = stream(&call(&patrol, &server).await.map(Result::unwrap)).await;
     let client = settings::bind(ANY_PORT, &patrol, None).unwrap();
-    let config = settings::client(tls::client(&patrol).unwrap()).unwrap();
+    let config = settings::client(tls::client(&patrol, &Default::default()).unwrap()).unwrap();
     for (bytes, reason) in [
         (&[0x81, 0x80, 0x80, 0x10][..], "33554433 bytes is above the limit of 33554432"),
         (&[0xff; 12], "far above the limit"),
