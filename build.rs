@@ -39,13 +39,14 @@ fn list(dir: &Path, prefix: &str) -> Vec<String> {
 }
 
 fn main() {
+    let top = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").expect("cargo sets it"));
     println!("cargo::rerun-if-changed=app/web/page");
-    let files = list(&Path::new(env!("CARGO_MANIFEST_DIR")).join("app/web/page"), "").join(",\n");
+    let files = list(&top.join("app/web/page"), "").join(",\n");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     std::fs::write(out.join("page.rs"), format!("&[{files}]")).expect("the build's directory can be written");
 
     println!("cargo::rerun-if-changed=app/rounds.ld");
-    let argument = format!("-T{}", Path::new(env!("CARGO_MANIFEST_DIR")).join("app/rounds.ld").display());
+    let argument = format!("-T{}", top.join("app/rounds.ld").display());
     if env::var("PROFILE").is_ok_and(|profile| profile == "release") && linker_takes(&argument) == Some(true) {
         println!("cargo::rustc-link-arg-bins={argument}");
     }
