@@ -50,10 +50,15 @@ fn every_graph_in_the_manual_passes_its_check_and_its_cases() {
         "applications",
         "jobs",
         "fabrics",
+        "expressions",
     ] {
         let has_cases = ["graphs", "stones"].contains(&page);
-        // That page shows only the sinks.
-        let inputs = if page == "feeds" { "[spies.up]\nkind = 'load'\n[spies.alerts]\nkind = 'load'\n" } else { "" };
+        // These pages leave out what their stones read.
+        let inputs = match page {
+            "feeds" => "[spies.up]\nkind = 'load'\n[spies.alerts]\nkind = 'load'\n",
+            "expressions" => "[spies.cpu]\n[stones.rates]\nkind = 'rate'\nfrom = 'cpu'\n",
+            _ => "",
+        };
         let page = fs::read_to_string(path(&format!("docs/{page}.md"))).unwrap();
         let blocks = page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
         let cases: Vec<usize> = blocks.map(|block| verify(&format!("{block}{inputs}"), block)).collect();

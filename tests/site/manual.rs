@@ -17,28 +17,24 @@ fn text(page: impl AsRef<Path>) -> String {
     std::fs::read_to_string(Path::new(ROOT).join(page)).unwrap()
 }
 
+fn isolated() -> Command {
+    let mut command = Command::new("unshare");
+    command.args(["--net", "--pid", "--fork", "--kill-child", "--mount-proc"]).current_dir(ROOT);
+    command.env("PATH", std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin");
+    command
+}
+
 #[test]
 fn the_commands_of_every_page_run() {
-    if !rustix::process::geteuid().is_root() {
-        return println!("skipped: the manual's commands need root, for namespaces of their own");
-    } else if !["unshare", "ip", "socat", "curl", "mpirun", "make"].into_iter().all(has) {
+    if !isolated().args(["ip", "link", "set", "lo", "up"]).output().is_ok_and(|it| it.status.success()) {
+        return println!("skipped: the manual's commands need `ip` and root, for namespaces of their own");
+    } else if !["socat", "curl", "mpirun", "make"].into_iter().all(has) {
         return;
     }
     let pages = std::sync::Mutex::new(pages().into_iter().filter(|page| text(page).contains("```sh\n")));
     let work = || {
         while let Some(page) = { pages.lock().unwrap().next() } {
-            let mut isolated = Command::new("unshare");
-            isolated.args([
-                "--net",
-                "--pid",
-                "--fork",
-                "--kill-child",
-                "--mount-proc",
-                "tests/site/manual.sh",
-                CAIRN,
-                &page,
-            ]);
-            output(isolated.current_dir(ROOT));
+            output(isolated().args(["tests/site/manual.sh", CAIRN, &page]));
         }
     };
     std::thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(work)));
