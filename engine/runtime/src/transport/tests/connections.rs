@@ -119,7 +119,7 @@ async fn a_later_release_that_still_offers_this_version_gets_it() {
     tls.alpn_protocols.insert(0, b"cairn/2".to_vec());
     let client = settings::bind(ANY_PORT, &patrol, None).unwrap();
     let dialling = client.connect_with(settings::client(tls).unwrap(), server.local_addr().unwrap(), "cairn").unwrap();
-    let (near, far) = tokio::join!(soon(async { dialling.await }), admit(&server));
+    let (near, far) = tokio::join!(soon(dialling), admit(&server));
     let agreed = near.unwrap().handshake_data().unwrap().downcast::<quinn::crypto::rustls::HandshakeData>().unwrap();
     assert_eq!((agreed.protocol.unwrap(), far.unwrap().peer().role), (b"cairn/1".to_vec(), Role::Patrol));
 }
