@@ -76,7 +76,8 @@ fn a_complaint_goes_when_its_cause_does() {
 
 #[test]
 fn a_spys_cost_includes_its_program() {
-    let (cluster, _ranger, _patrol) = site("sh -c 'ulimit -t 1; while :; do :; done' 2>/dev/null; echo '{}'");
+    let (cluster, _ranger, _patrol) =
+        site(r#"sh -c 'while read ns _ </proc/$$/schedstat; [ $ns -lt 1000000000 ]; do :; done'; echo '{}'"#);
     cluster.deploy(&spy("timeout = '60s'"));
     sunk(&cluster, "site.jsonl", 1);
     assert!(cluster.spy_on("cn1", "site")["cpu"].as_f64().unwrap() > 0.9);

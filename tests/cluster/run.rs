@@ -226,9 +226,10 @@ fn every_shipped_graph_runs_here() {
         let home = Home::new();
         (Process::start(&mut home.cairn(&["run", path.to_str().unwrap(), "--name", "here"])), home, path)
     };
-    // The scale-out graph needs a server, so the sinks' tests run it.
-    let is_local =
-        |path: &PathBuf| path.extension().is_some_and(|it| it == "toml") && !path.ends_with("scale-out.toml");
+    // These need a server or a topology, so the tests of sinks, fabrics and the page run them.
+    let is_elsewhere =
+        |path: &PathBuf| ["scale-out.toml", "aries.toml", "fat-tree.toml"].iter().any(|it| path.ends_with(it));
+    let is_local = |path: &PathBuf| path.extension().is_some_and(|it| it == "toml") && !is_elsewhere(path);
     let started: Vec<_> = files.filter(is_local).map(start).collect();
     assert!(started.len() >= 3);
     for (mut run, home, path) in started {

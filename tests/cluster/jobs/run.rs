@@ -53,9 +53,12 @@ fn bytes_and_memory_are_the_commands_alone() {
         (more("read_bytes"), more("write_bytes"), number(&idle, "write_bytes")),
         (134_217_728.0, 134_217_728.0, 0.0)
     );
-    assert!(
-        number(&idle, "max_rss_bytes") < 8e6 && (64.0..72.0).contains(&(number(&busy, "max_rss_bytes") / 1_048_576.0))
-    );
+    assert!((64.0..72.0).contains(&(number(&busy, "max_rss_bytes") / 1_048_576.0)));
+    // A child that shared Cairn's memory until its `exec` would have all of that in its peak.
+    let peak = tempfile::NamedTempFile::new().unwrap();
+    let (small, _) = run(0, &["sh", "-c", "grep VmHWM /proc/$PPID/status >\"$0\"", peak.path().to_str().unwrap()]);
+    let kibibytes: f64 = std::fs::read_to_string(peak).unwrap().split_whitespace().nth(1).unwrap().parse().unwrap();
+    assert!(number(&small, "max_rss_bytes") < 0.5 * 1024.0 * kibibytes, "{small}, {kibibytes}");
     assert_eq!(busy["suggested_memory_bytes"], 128 << 20);
 }
 

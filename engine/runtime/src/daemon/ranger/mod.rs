@@ -6,6 +6,7 @@ pub(super) mod backup;
 mod commands;
 mod deploy;
 mod health;
+mod heaps;
 mod history;
 mod jobs;
 mod members;
@@ -110,6 +111,7 @@ pub(super) fn start(
     door: Option<Endpoint>,
     threads: Threads,
 ) -> Result<(Arc<Ranger>, JoinHandle<()>), Error> {
+    heaps::bound();
     let me = setup.me.clone();
     let peers = Peers::new(me.name.clone(), door.clone());
     let history = setup.home.as_ref().map(|home| home.join(cairn_store::DIRECTORY));
