@@ -76,6 +76,7 @@ fn input_that_is_far_too_large_deep_or_endless_is_refused_as_well() {
         (CHECK, format!("x = {}", "[".repeat(500_000)), "recurs"),
         (CHECK, condition(&"(".repeat(60_000)), "100"),
         (CHECK, condition("host =~ \"((a{999}){999}){999}\""), "exceeds size limit"),
+        (SAMPLE, "\0".repeat(100_000), "line 1: the line starts with NUL"),
         (SAMPLE, format!("{{\"a\": {}\n", "[".repeat(1_000_000)), "line 1"),
         (&["fabric", "show", "input"], list(5, "\n", |at| format!("SwitchName=s{at} Nodes=n[1-262144]")), "1048576"),
         (&["fabric", "show", "input"], boxfish.into(), "`dim`"),
@@ -88,10 +89,10 @@ fn input_that_is_far_too_large_deep_or_endless_is_refused_as_well() {
         ("import ldms /dev/zero", "16 MiB"),
         ("fabric show /dev/zero", "500 MiB"),
         ("credential renew /dev/zero", "damaged"),
-        ("sample file --set path=/dev/zero", "text"),
     ] {
         assert_refuses(&place, &Vec::from_iter(command.split(' ')), why);
     }
+    place.spawn(&["sample", "file", "--set", "path=/dev/zero"]).logs("line 1: the line is longer than 4 MiB");
 }
 
 #[test]

@@ -38,6 +38,8 @@ pub(super) struct Lines {
     head: Vec<u8>,
     partial: String,
     flaw: Option<String>,
+    /// The line is too long. That is said at once, since it may never end.
+    is_refused: bool,
     ended: u64,
     after_return: bool,
 }
@@ -45,7 +47,7 @@ pub(super) struct Lines {
 impl Lines {
     pub(super) fn new(encoding: Option<&'static Encoding>) -> Lines {
         let (head, partial) = Default::default();
-        Lines { encoding, decoder: None, head, partial, flaw: None, ended: 0, after_return: false }
+        Lines { encoding, decoder: None, head, partial, flaw: None, is_refused: false, ended: 0, after_return: false }
     }
 
     /// Gives the lines that these bytes complete. `last` completes a line that has no end.
@@ -84,7 +86,7 @@ impl Lines {
         }
         if !last {
             self.decoder = Some(decoder);
-        } else if !self.partial.is_empty() || self.flaw.is_some() {
+        } else if !self.partial.is_empty() || self.flaw.is_some() || self.is_refused {
             self.end_line(&mut lines, flaws);
         }
         Ok(lines)
@@ -113,8 +115,9 @@ impl Lines {
                 continue;
             }
             if self.partial.len() + piece.len() > MAX_RECORD_BYTES {
-                self.flaw = Some(format!("the line is longer than {} MiB", MAX_RECORD_BYTES >> 20));
-            } else if self.flaw.is_none() {
+                flaws.push((self.ended + 1, format!("the line is longer than {} MiB", MAX_RECORD_BYTES >> 20)));
+                (self.is_refused, self.partial) = (true, String::new());
+            } else if self.flaw.is_none() && !self.is_refused {
                 self.partial.push_str(piece);
             }
             if end.is_some() {
@@ -127,6 +130,10 @@ impl Lines {
         self.ended += 1;
         let text = std::mem::take(&mut self.partial);
         match self.flaw.take() {
+            _ if std::mem::take(&mut self.is_refused) => {}
+            None if text.starts_with('\0') => {
+                flaws.push((self.ended, "the line starts with NUL, and is not text".into()))
+            }
             Some(why) => flaws.push((self.ended, why)),
             None => lines.push(Line { number: self.ended, text }),
         }
