@@ -21,9 +21,9 @@ start_sink() {
 bridge() {
     export CAIRN_DIR=$dir/state CAIRN_RANGER=127.0.0.1:7700
     cairn init >"$dir/init.log" 2>&1 || fail "cairn init failed"
-    start_sink "$BIN/cairn-bench" ranger --listen "$CAIRN_RANGER"
+    start_sink "$BIN/examples/cairn-bench" ranger --listen "$CAIRN_RANGER"
     address_in sink >/dev/null
-    start patrol "$BIN/cairn-bench" patrol --name bench --min-interval 0s
+    start patrol "$BIN/examples/cairn-bench" patrol --name bench --min-interval 0s
     deploy "$(fill bridge "$@")"
 }
 

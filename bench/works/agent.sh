@@ -47,7 +47,7 @@ patrol() {
     watch "$1" "$pid"
     stop "$pid"
     check_delivery
-    delivered "$1" "$("$BIN/history-bench" lines "$CAIRN_DIR/ranger/history" | wc -l)" "$(ask_store 'SELECT count(*) FROM load')"
+    delivered "$1" "$("$BIN/examples/history-bench" lines "$CAIRN_DIR/ranger/history" | wc -l)" "$(ask_store 'SELECT count(*) FROM load')"
 }
 
 collectd() {

@@ -39,7 +39,7 @@ victoria() {
         -maxConcurrentInserts $((hosts + 8))
     server=$pid
     await 30 'VictoriaMetrics answers' ask http://127.0.0.1:8428/health -o /dev/null 2>/dev/null
-    start feed "$BIN/feed-bench" "$2" "$3" "$hosts" "$rounds" "$4"
+    start feed "$BIN/examples/feed-bench" "$2" "$3" "$hosts" "$rounds" "$4"
     watch "$1" "$server"
     wait "$pid" || fail "the feed failed"
     await 30 "VictoriaMetrics holds $((hosts * 200 * rounds)) values" holds $((hosts * 200 * rounds))

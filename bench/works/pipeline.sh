@@ -4,7 +4,7 @@
 source lib/records.sh
 
 Cairn() {
-    start_sink "$BIN/cairn-bench" run "$(fill pipeline COUNT="$1" ROWS="$2")" --dir "$dir/state"
+    start_sink "$BIN/examples/cairn-bench" run "$(fill pipeline COUNT="$1" ROWS="$2")" --dir "$dir/state"
 }
 
 EVPath() {

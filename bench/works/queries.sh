@@ -4,4 +4,4 @@
 source lib/processes.sh
 
 printf '\nOne series of one host, out of an hour of 200 values a second\n\n'
-"$BIN/history-bench" queries "$scratch" "$(size 1000 1)" "$ROUNDS"
+"$BIN/examples/history-bench" queries "$scratch" "$(size 1000 1)" "$ROUNDS"

@@ -9,7 +9,7 @@ if [[ -z ${TRACE-} ]]; then
     TRACE=$scratch/trace
     cairn run graphs/trace.toml --for "$(size 1800 3)s" --dir "$TRACE" 2>"$dir/run.log" || fail "cairn run failed"
 fi
-"$BIN/history-bench" lines "$TRACE/run/history" >"$dir/lines"
+"$BIN/examples/history-bench" lines "$TRACE/run/history" >"$dir/lines"
 values=$(wc -l <"$dir/lines")
 
 server=http://127.0.0.1:8428
