@@ -18,6 +18,7 @@ mod cli;
 mod fabric;
 mod live;
 mod plot;
+mod quantity;
 mod series;
 mod show;
 mod table;

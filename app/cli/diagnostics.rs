@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Context;
 use cairn_core::Registry;
 use cairn_core::graph::{Case, Diagnostic, Graph, MAX_GRAPH_BYTES};
-use cairn_proto::text::{decode, printable};
+use cairn_proto::text::{decode, printable, read_within};
 use cairn_runtime::sinks::http::{holds_secret, names_secret};
 use miette::{GraphicalReportHandler, LabeledSpan, MietteDiagnostic, NamedSource, Report, Severity};
 
@@ -69,10 +69,9 @@ fn read_text(path: &Path) -> anyhow::Result<String> {
     let input: Box<dyn Read> =
         if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
     // UTF-16 takes twice the room, and a mark.
-    let most = 2 * MAX_GRAPH_BYTES + 2;
-    let mut bytes = Vec::new();
-    input.take(most as u64 + 1).read_to_end(&mut bytes)?;
-    anyhow::ensure!(bytes.len() <= most, "it is larger than the limit of {MAX_GRAPH_BYTES} bytes");
+    let Some(bytes) = read_within(input, 2 * MAX_GRAPH_BYTES + 2)? else {
+        anyhow::bail!("it is larger than the limit of {MAX_GRAPH_BYTES} bytes")
+    };
     decode(&bytes).map_err(anyhow::Error::msg)
 }
 

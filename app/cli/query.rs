@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, Read, Write};
 use std::process::ExitCode;
 
-use cairn_proto::text::printable;
+use cairn_proto::text::{printable, quoted};
 use cairn_proto::units::Span;
 use cairn_runtime::client::history::Reply;
 use serde_json::Value;
@@ -57,8 +57,8 @@ impl Args {
         let mut sql = match (self.sql, self.columns) {
             (Some(sql), _) => sql,
             (_, Some(table)) => {
-                let name = crate::series::find_table(&history, &table)?.name.replace('\'', "''");
-                format!("SELECT name, type, unit, role FROM cairn_columns WHERE table_name = '{name}'")
+                let name = quoted('\'', &crate::series::find_table(&history, &table)?.name);
+                format!("SELECT name, type, unit, role FROM cairn_columns WHERE table_name = {name}")
             }
             _ => "SELECT name, store, records, bytes, first, last FROM cairn_tables".into(),
         };

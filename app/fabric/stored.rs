@@ -10,6 +10,7 @@ use cairn_core::graph::{Body, Graph, HostSet, Producer, StreamId};
 use cairn_fabric::views::Choice;
 use cairn_fabric::{Group, Moment, Run, Topology};
 use cairn_proto::Time;
+use cairn_proto::text::quoted;
 use cairn_runtime::client::history::{History, Reply, Selection, Table};
 use cairn_runtime::permit::Permit;
 
@@ -57,7 +58,7 @@ impl Stored<'_> {
     fn stones(&self) -> impl Iterator<Item = (&str, &[PathBuf])> {
         let stones = self.graph.iter().flat_map(|graph| &graph.stones).filter(|stone| stone.kind == "links");
         stones.filter_map(|stone| {
-            if let Body::Step(step) = &stone.body { Some((&*stone.name, &*step.outline.reads)) } else { None }
+            if let Body::Step(step) = &stone.body { Some((&*stone.name, &*step.outline.topology)) } else { None }
         })
     }
 
@@ -159,13 +160,13 @@ impl Source for Stored<'_> {
         let Some(table) = self.table(name)? else { return Ok(Vec::new()) };
         let Some(column) = table.columns.iter().find(|column| column.field == field) else { return Ok(Vec::new()) };
         let ([value, table], step) = (
-            [&column.name, &table.name].map(|name| format!("\"{}\"", name.replace('"', "\"\""))),
+            [&column.name, &table.name].map(|name| quoted('"', name)),
             to.since(from).as_secs().div_ceil(STEPS).max(1),
         );
         let sql = format!(
             "SELECT avg(seconds(time)), max(_interval), avg({value}), min({value}), max({value}) FROM {table} \
-             WHERE link = '{}' AND time >= '{from}' GROUP BY bucket(time, '{step}s') ORDER BY 1",
-            link.replace('\'', "''")
+             WHERE link = {} AND time >= '{from}' GROUP BY bucket(time, '{step}s') ORDER BY 1",
+            quoted('\'', link)
         );
         let mut points = Vec::new();
         self.history.query(&sql, Duration::from_secs(30), |reply| {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cairn_proto::{Batch, Record, Time};
 
-use crate::show::quantity;
+use crate::quantity::quantity;
 
 /// A sample that is this many intervals behind the newest of any stream is no longer shown.
 const STALE: u32 = 3;

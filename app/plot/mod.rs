@@ -162,7 +162,7 @@ pub fn heat_colour(share: f64) -> Rgb {
 
 /// What a value in the plot is.
 fn method(chart: &Chart, panel: &Panel<'_>, style: Style, per_row: usize) -> String {
-    let step = crate::show::quantity(chart.grid.step.as_millis() as f64, "ms").replace(".0 ", " ");
+    let step = crate::quantity::quantity(chart.grid.step.as_millis() as f64, "ms").replace(".0 ", " ");
     let what = match style {
         Style::Lines => "mean and range",
         Style::Heatmap { peak: true } => "maximum",

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use cairn_proto::kind::Problem;
-use cairn_proto::text::printable;
+use cairn_proto::text::{printable, quoted};
 use cairn_proto::{Batch, Record, Role, Time, Value};
 use cairn_runtime::client::history::{Column, History, Reply, Selection, Table};
 
@@ -93,8 +93,8 @@ impl Source for History {
     }
 
     fn extent(&self, table: &str) -> Option<(Time, Time)> {
-        let name = find_table(self, table).ok()?.name.replace('\'', "''");
-        let (sql, mut extent) = (format!("SELECT first, last FROM cairn_tables WHERE name = '{name}'"), None);
+        let name = quoted('\'', &find_table(self, table).ok()?.name);
+        let (sql, mut extent) = (format!("SELECT first, last FROM cairn_tables WHERE name = {name}"), None);
         let each = |reply| {
             if let Reply::Row(row) = reply {
                 let time = |at: usize| row.get(at)?.as_str()?.parse::<Time>().ok();

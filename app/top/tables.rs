@@ -9,8 +9,9 @@ use cairn_spies::jobs::Account;
 use serde_json::{Value, json};
 
 use super::gather::Known;
+use crate::quantity::quantity;
 use crate::series::natural;
-use crate::show::{columns, quantity};
+use crate::show::columns;
 use crate::table::{interval, left};
 use crate::{watch, when};
 

@@ -24,9 +24,9 @@ fn seconds(nanos: u64) -> f64 {
 }
 
 fn size(bytes: u64) -> String {
-    crate::show::quantity(bytes as f64, "bytes")
+    crate::quantity::quantity(bytes as f64, "bytes")
 }
 
 fn time(nanos: u64) -> String {
-    if nanos == 0 { "0 s".into() } else { crate::show::quantity(nanos as f64, "ns") }
+    if nanos == 0 { "0 s".into() } else { crate::quantity::quantity(nanos as f64, "ns") }
 }

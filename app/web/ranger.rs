@@ -54,7 +54,8 @@ impl Ranger {
     }
 
     fn connection(&self) -> Result<Client, Failure> {
-        let kept = self.idle().pop();
+        // The ranger ends them when its old credential is revoked.
+        let kept = std::iter::from_fn(|| self.idle().pop()).find(|(_, client)| !client.is_closed());
         kept.map_or_else(|| self.inside.connect().map_err(Failure::unavailable), |(_, client)| Ok(client))
     }
 

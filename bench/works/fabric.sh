@@ -10,7 +10,7 @@ names=$(awk 'BEGIN { for (at = 0; at < 800; at++) { tile = int(at / 20); k = at 
     name = k == 0 ? "ROWBUS_STALL_CNT" : k <= 8 ? "INCOMING_FLIT_VC" k - 1 : "OTHER" k
     printf "%sv%d = \"AR_RTR_%d_%d_INQ_PRF_%s\"", at ? ", " : "", at, tile / 8, tile % 8, name } }')
 
-# relay SIDE CHANGES FLITS RATIO
+# relay SIDE STONES
 relay() {
     local relay
     next_side
@@ -18,7 +18,7 @@ relay() {
     start relay "$BIN/cairn" patrol --name agg --listen 127.0.0.1:7701
     relay=$pid
     start_load "$routers" --spread 1s
-    deploy "$(fill fabric NAMES="$names" CHANGES="$2" SET="'flits_{r}_{c}' = '$3', 'ratio_{r}_{c}' = '$4'")"
+    deploy "$(fill fabric NAMES="$names" STONES="$2")"
     sleep "$(size 20 3)"
     ranger=$relay watch_ranger "$lasts"
     stop "$load" || fail "cairn load failed"
@@ -26,8 +26,13 @@ relay() {
     note "$1" "$cores" "$used / 1e6 / ($to - $from)" 'Routers a second' "$records / ($to - $from)" 'Peak MiB' "$peak"
 }
 
-relay 'Relay, passing 80 values on' 'kind = "filter"\nwhere = "true"' "${tile}_INCOMING_FLIT_VC0" "${tile}_ROWBUS_STALL_CNT"
-relay 'Relay, deriving' 'kind = "rate"' "sum(${tile}_INCOMING_FLIT_VC{v})" "${tile}_ROWBUS_STALL_CNT / flits_{r}_{c}"
+picked=$(awk 'BEGIN { for (tile = 0; tile < 40; tile++) { at = int(tile / 8) "_" tile % 8
+    printf "%sAR_RTR_%s_INQ_PRF_INCOMING_FLIT_VC0 = \"flits_%s\", ", tile ? ", " : "", at, at
+    printf "AR_RTR_%s_INQ_PRF_ROWBUS_STALL_CNT = \"ratio_%s\"", at, at } }')
+relay 'Relay, passing 80 values on' "tiles = { kind = 'transform', from = 'raw', keep = ['seq'], rename = { $picked } }"
+formulas="'flits_{r}_{c}' = 'sum(${tile}_INCOMING_FLIT_VC{v})', 'ratio_{r}_{c}' = '${tile}_ROWBUS_STALL_CNT / flits_{r}_{c}'"
+relay 'Relay, deriving' "changes = { kind = 'rate', from = 'raw' }\\n\
+tiles = { kind = 'derive', from = 'changes', keep = ['seq', 'flits_{r}_{c}', 'ratio_{r}_{c}'], set = { $formulas } }"
 # All counters grow alike, so there is about one stall for eight flits.
 (($(calc "($mean > 0.09 && $mean < 0.17)"))) || fail "the mean ratio is $mean"
 read -r micros _ < <(build/ratios "$routers")

@@ -1,6 +1,7 @@
 //! Text as editors save it, and text that is safe to show.
 
 use std::borrow::Cow;
+use std::io::{self, Read};
 
 /// A number with its noun.
 #[doc(hidden)]
@@ -10,6 +11,20 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
         number if noun.ends_with('s') => format!("{number} {noun}es"),
         number => format!("{number} {noun}s"),
     }
+}
+
+/// All of an input, or `None` as soon as it has given more than `most` bytes.
+#[doc(hidden)]
+pub fn read_within(input: impl Read, most: usize) -> io::Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::new();
+    let size = input.take(most as u64 + 1).read_to_end(&mut bytes)?;
+    Ok((size <= most).then_some(bytes))
+}
+
+/// Text between two marks, with each mark in it doubled. In SQL `'` makes it a string and `"` a name, and in CSV `"` a cell.
+#[doc(hidden)]
+pub fn quoted(mark: char, text: &str) -> String {
+    format!("{mark}{}{mark}", text.replace(mark, &String::from_iter([mark; 2])))
 }
 
 /// Decodes a whole file: UTF-8, or UTF-16 behind a byte-order mark. The mark is dropped.
@@ -65,6 +80,17 @@ mod tests {
         assert_eq!(decode(&utf16).unwrap(), "né");
         assert_eq!(decode("\u{feff}né".as_bytes()).unwrap(), "né");
         assert!(decode(b"a\nn\xe9").unwrap_err().starts_with("line 2 "));
+    }
+
+    #[test]
+    fn an_endless_input_is_refused_and_one_at_the_limit_is_whole() {
+        assert_eq!(read_within(io::repeat(0), 3).unwrap(), None);
+        assert_eq!(read_within(&b"abc"[..], 3).unwrap().unwrap(), b"abc");
+    }
+
+    #[test]
+    fn a_mark_cannot_end_its_quotation() {
+        assert_eq!(quoted('\'', "a'\"b"), "'a''\"b'");
     }
 
     #[test]

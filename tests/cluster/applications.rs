@@ -11,8 +11,8 @@ use cairn::{Emitted, Emitter};
 use rustix::process::{Signal, geteuid};
 use serde_json::{Value, json};
 
-use crate::fixtures::{assert_has, exits, pick};
-use crate::harness::{CAIRN, Cluster, Process, records, until};
+use crate::fixtures::{exits, pick};
+use crate::harness::{CAIRN, Cluster, Process, assert_has, records, until};
 
 fn graph(keys: &str) -> String {
     format!(

@@ -4,8 +4,8 @@ use cairn_proto::wire::{self, hello::Purpose};
 use cairn_runtime::transport::Writer;
 use serde_json::{Value, json};
 
-use crate::fixtures::{assert_has, counting, cut_off, hello, open, runs};
-use crate::harness::{CAIRN, Cluster, until};
+use crate::fixtures::{counting, cut_off, hello, open, runs};
+use crate::harness::{CAIRN, Cluster, assert_has, until};
 
 #[test]
 fn a_graph_that_is_wrong_or_refused_changes_nothing_on_any_node() {

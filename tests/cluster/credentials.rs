@@ -3,8 +3,8 @@
 use cairn_proto::wire::{self, hello::Purpose, request::What, response};
 use serde_json::json;
 
-use crate::fixtures::{assert_has, counting, cut_off, hello, open};
-use crate::harness::{Cluster, until};
+use crate::fixtures::{counting, cut_off, hello, open};
+use crate::harness::{Cluster, assert_has, until};
 
 #[tokio::test]
 async fn the_ranger_refuses_each_request_that_a_role_does_not_cover() {

@@ -6,8 +6,8 @@ use cairn_proto::wire::{self, hello::Purpose, notice, order::What};
 use prost::Message;
 use serde_json::Value;
 
-use crate::fixtures::{assert_has, hello, open};
-use crate::harness::{Cluster, Process, now, records, until};
+use crate::fixtures::{hello, open};
+use crate::harness::{Cluster, Process, assert_has, now, records, until};
 use crate::numbers::{self, list};
 
 /// Each finding that is not `ok`, as a line.
@@ -77,6 +77,14 @@ fn a_wrong_expiring_or_exposed_credential_and_a_missing_daemon_are_named() {
     assert_has(&found, "this relay cannot reach the ranger");
     assert_has(&found, "warning credential patrol-elsewhere.pem it is for another host");
     assert_has(&doctor(&cluster, &[]), &format!("nothing listens at {}", cluster.address));
+}
+
+#[test]
+fn records_that_wait_on_the_rangers_own_host_are_named() {
+    let (cluster, _ranger) = Cluster::start(&[]);
+    cluster.deploy(&(numbers::spy("ranger", "100ms") + &numbers::through("agg1")));
+    let found = until("records wait", || Some(doctor(&cluster, &[])).filter(|it| it.contains("no link")));
+    assert_has(&found, "problem network ranger it has no link for `seq > ");
 }
 
 /// Joins as a patrol that gives `health` for itself.

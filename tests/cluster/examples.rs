@@ -1,7 +1,7 @@
 //! The programs in `examples/`.
 
-use crate::fixtures::{assert_has, exits};
-use crate::harness::{CAIRN, Cluster, Process, example, records, until};
+use crate::fixtures::exits;
+use crate::harness::{CAIRN, Cluster, Process, assert_has, example, records, until};
 use crate::run::Home;
 
 const GRAPH: &str = include_str!("../../examples/custom/graph.toml");

@@ -11,8 +11,8 @@ use cairn_runtime::trust::Credential;
 use prost::Message;
 use serde_json::{Value, json};
 
-use crate::fixtures::{assert_has, exits, open, pick};
-use crate::harness::{Cluster, until};
+use crate::fixtures::{exits, open, pick};
+use crate::harness::{Cluster, assert_has, until};
 
 /// `changes` keeps its last value in the store's checkpoint.
 const GRAPH: &str = r#"version = 1

@@ -26,6 +26,20 @@ pub fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "no `{part}` in:\n{text}");
+}
+
+/// The directory of files that were captured on real machines. Without it, the test is named as skipped.
+pub fn captured() -> Option<PathBuf> {
+    let dir = std::env::var_os("CAIRN_TEST_DATA").map(PathBuf::from);
+    if dir.is_none() {
+        println!("skipped: {} needs CAIRN_TEST_DATA", std::thread::current().name().unwrap_or("a test"));
+    }
+    dir
+}
+
 /// An example's program. A whole `cargo test` builds them, and so does `cargo build --examples`.
 pub fn example(name: &str) -> PathBuf {
     let path = Path::new(CAIRN).with_file_name("examples").join(name);

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::fixtures::{assert_has, counting, numbers, runs};
-use crate::harness::{Cluster, until};
+use crate::fixtures::{counting, numbers, runs};
+use crate::harness::{Cluster, assert_has, until};
 
 const STEADY: &str = "every = '50ms'";
 

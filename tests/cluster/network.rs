@@ -257,12 +257,12 @@ fn the_readmes_five_commands_monitor_a_cluster_and_the_doctor_finds_its_firewall
             ));
             let report =
                 serde_json::from_slice(&typed(Some(1), "cairn doctor --json").output().unwrap().stdout).unwrap();
-            crate::fixtures::assert_has(
+            crate::harness::assert_has(
                 &crate::doctor::complaints(&report),
                 &format!("UDP to {SERVICE}.1:7462 {cause}"),
             );
         }
         let report = serde_json::from_slice(&typed(Some(0), "cairn doctor --json").output().unwrap().stdout).unwrap();
-        crate::fixtures::assert_has(&crate::doctor::complaints(&report), "problem network cn02 it does not answer");
+        crate::harness::assert_has(&crate::doctor::complaints(&report), "problem network cn02 it does not answer");
     });
 }

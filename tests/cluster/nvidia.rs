@@ -6,8 +6,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::fixtures::{assert_has, exits, pick, script, threads};
-use crate::harness::{CAIRN, Cluster, Process, records, until};
+use crate::fixtures::{exits, pick, script, threads};
+use crate::harness::{CAIRN, Cluster, Process, assert_has, records, until};
 
 const GRAPH: &str = "[spies.gpu]\nkind = 'nvml'\nevery = '150ms'\n[spies.load]\nevery = '100ms'\n\
     [stones.out]\nkind = 'file'\nfrom = ['gpu', 'gpu.events', 'load', 'events']\npath = '{stream}.jsonl'";
@@ -281,13 +281,10 @@ fn the_shipped_graph_zooms_in_on_a_hot_gpu_and_alerts_on_a_lost_one() {
 
 #[test]
 fn the_real_library_has_every_call_that_the_stand_in_has() {
-    let Some(data) = std::env::var_os("CAIRN_TEST_DATA") else {
-        return println!("skipped: the list of NVML's symbols needs CAIRN_TEST_DATA");
-    };
-    let capture = fs::read_to_string(
-        Path::new(&data).join("nvidia_gpu_exporter/captures/linux-x86_64__nvidia-h100-mig__590.48.01.txt"),
-    )
-    .unwrap();
+    let Some(data) = crate::harness::captured() else { return };
+    let capture =
+        fs::read_to_string(data.join("nvidia_gpu_exporter/captures/linux-x86_64__nvidia-h100-mig__590.48.01.txt"))
+            .unwrap();
     let calls: Vec<_> = include_str!("nvml.c")
         .lines()
         .filter_map(|line| line.strip_prefix("nvmlReturn_t ")?.split('(').next())

@@ -4,8 +4,8 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::fixtures::{assert_has, counting};
-use crate::harness::{Cluster, records, seconds, until};
+use crate::fixtures::counting;
+use crate::harness::{Cluster, assert_has, records, seconds, until};
 
 /// Copies a file on one host.
 fn copying(host: &str, from: &str, to: &str) -> String {

@@ -7,8 +7,8 @@ use std::path::Path;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::fixtures::{assert_has, pick, script, threads};
-use crate::harness::{CAIRN, Cluster, Process, until};
+use crate::fixtures::{pick, script, threads};
+use crate::harness::{CAIRN, Cluster, Process, assert_has, until};
 
 const OUT: &str = "\n[stones.out]\nkind = 'file'\nfrom = ['site', 'events']\npath = '{stream}.jsonl'\n";
 

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::fixtures::{assert_has, cut_off};
-use crate::harness::{Cluster, now, records};
+use crate::fixtures::cut_off;
+use crate::harness::{Cluster, assert_has, now, records};
 use crate::numbers;
 
 fn old_serials(renewed: &str) -> Vec<String> {

@@ -7,8 +7,7 @@ use std::process::Stdio;
 
 use serde_json::Value;
 
-use crate::fixtures::assert_has;
-use crate::harness::{records, seconds};
+use crate::harness::{assert_has, records, seconds};
 use crate::run::{Home, piping};
 
 #[test]

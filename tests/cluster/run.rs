@@ -8,8 +8,8 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::fixtures::{assert_has, exits, make_fifo, numbers, runs};
-use crate::harness::{CAIRN, Process, records, until};
+use crate::fixtures::{exits, make_fifo, numbers, runs};
+use crate::harness::{CAIRN, Process, assert_has, records, until};
 
 /// A new user's home, which is also where commands run.
 pub struct Home(tempfile::TempDir);

@@ -5,8 +5,8 @@ use std::fs;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::fixtures::{assert_has, counting, make_fifo, runs};
-use crate::harness::{Cluster, now, seconds, until};
+use crate::fixtures::{counting, make_fifo, runs};
+use crate::harness::{Cluster, assert_has, now, seconds, until};
 
 #[test]
 fn a_command_with_an_end_ends_on_the_patrols_own_clock() {

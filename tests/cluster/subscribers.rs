@@ -8,8 +8,8 @@ use std::time::Duration;
 use cairn::client::{Client, Subscription, Tap};
 use rustix::process::Signal;
 
-use crate::fixtures::{assert_has, counting, numbers, runs};
-use crate::harness::{Cluster, Process, records, until};
+use crate::fixtures::{counting, numbers, runs};
+use crate::harness::{Cluster, Process, assert_has, records, until};
 
 fn client(cluster: &Cluster) -> Client {
     Client::connect(cluster.dir(), Some(&cluster.address)).unwrap()

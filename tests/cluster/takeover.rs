@@ -1,7 +1,6 @@
 //! A ranger that is restored from its backup elsewhere.
 
-use crate::fixtures::assert_has;
-use crate::harness::{Cluster, until};
+use crate::harness::{Cluster, assert_has, until};
 use crate::numbers::{self, number};
 
 #[test]

@@ -4,8 +4,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, records, until};
-use crate::site::{Door, assert_has};
+use crate::harness::{Cluster, assert_has, records, until};
+use crate::site::Door;
 
 fn write(place: &Cluster, name: &str, text: &str) {
     let path = place.dir().join(name);
@@ -53,13 +53,26 @@ fn the_published_counters_fall_into_the_parts_that_ldms_gives_them() {
     let lines = String::from_iter(sets.iter().flatten().map(|name| format!("{name} 1\n")));
     write(&place, &format!("{SETS}/all/metrics"), &format!("cname c0-0c0s0n0\n{lines}"));
     let found = records(&place.ok(&["sample", "aries", "--json", "--root", ".", "--set", "copies=4"]));
+    let found = [found, records(&place.ok(&["sample", "aries.nic", "--json", "--root", "."]))].concat();
+    assert_eq!((found.len(), sets[0].len(), sets[4].len()), (5, 198, 18));
     for (record, set) in found.iter().zip(&sets) {
         assert_eq!(
             &Vec::from_iter(record.as_object().unwrap().keys().filter(|it| it.starts_with("AR_")).cloned()),
             set
         );
     }
-    assert!(found.len() >= 4 && sets[0].len() == 198);
+}
+
+#[test]
+fn what_belongs_to_no_tile_is_the_nics() {
+    let place = Cluster::empty();
+    let lines =
+        "cname c0-0c0s0n2\ntotaloutput_optA 7 bytes\nAR_NIC_NETMON_ORB_EVENT_CNTR_REQ_FLITS 9\nstalled:004 3 ns\n";
+    write(&place, &format!("{SETS}/nic/metrics"), lines);
+    let [nic] = &records(&place.ok(&["sample", "aries.nic", "--json", "--root", "."]))[..] else { panic!() };
+    let values =
+        ["router", "totaloutput_optA", "AR_NIC_NETMON_ORB_EVENT_CNTR_REQ_FLITS", "stalled_0_4"].map(|it| &nic[it]);
+    assert_eq!(json!(values), json!(["c0-0c0s0a0", 7, 9, null]));
 }
 
 #[test]
@@ -134,14 +147,22 @@ fn ratios_reach_history_once_go_on_when_a_reader_dies_and_are_drawn() {
     assert_eq!(json!([episode["place"], episode["jobs"]]), json!(["c0-0c0s0a0", ["41"]]));
 
     let link = "c0-0c0s1a0:10 > c0-0c0s0a0:00";
+    let view = |when: &str| door.ok(&format!("fabric?job=41&link={}{when}", link.replace(" > ", "%20%3E%20")), None);
+    let points = |view: &Value| view["history"][0]["points"].as_array().unwrap().clone();
+    // A point covers more than one record.
+    until("the link's chart has six points", || (points(&view("")).len() >= 6).then_some(()));
     for when in [String::new(), format!("&time={}", all[1]["time"].as_str().unwrap())] {
-        let view = door.ok(&format!("fabric?job=41&link={}{when}", link.replace(" > ", "%20%3E%20")), None);
+        let view = view(&when);
         assert_eq!(view["live"], when.is_empty());
         let tips = crate::views::tips(&view["picture"]["sides"][0], "Groups").join("\n");
         for part in [&format!("{link}: 0.5"), "c0-0c0s0a0:00 > c0-0c0s1a0:10: no data", "The machine has no group 1"] {
             assert_has(&tips, part);
         }
-        assert!(view["history"][0]["points"].as_array().unwrap().len() >= 6, "{}", view["history"]);
+        let points = points(&view);
+        assert!(
+            points.len() >= 6 && points.iter().all(|it| (it["value"].as_f64().unwrap() - 0.5).abs() < 1e-9),
+            "{view}"
+        );
     }
 }
 

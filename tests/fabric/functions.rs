@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use crate::harness::{Cluster, records};
-use crate::{captured, refused};
+use crate::refused;
 
 /// A scalar has one item. `None` is invalid.
 type Items = Vec<Option<f64>>;
@@ -141,7 +141,7 @@ fn compare(text: &str) -> (u64, usize, usize) {
 
 #[test]
 fn all_the_definitions_for_aries_agree() {
-    let Some(path) = captured("ldms-aries-config/function_store_mmr.conf") else { return };
+    let Some(path) = crate::captured("ldms-aries-config/function_store_mmr.conf") else { return };
     let (definitions, valid, invalid) = compare(&std::fs::read_to_string(path).unwrap());
     assert_eq!((definitions, valid + invalid), (403, 197 * 12));
     assert!(valid > 1800 && invalid > 200, "{valid} {invalid}");
@@ -201,7 +201,7 @@ fn the_files_of_both_stores_are_read_with_their_hosts_vectors_and_flags() {
     place.write("s", "PRODUCERNAME,#TIME,Time Usec,x\nn3,1558387831.5,500000,1\n");
     assert_eq!(place.json(&["sample", "file", "--set", "path=s"])["host"], "n3");
 
-    let Some(path) = captured("ldms-store-csv/netdev.csv") else { return };
+    let Some(path) = crate::captured("ldms-store-csv/netdev.csv") else { return };
     let rows = records(&place.ok(&["sample", "file", "--json", "--set", &format!("path={path}")]));
     assert_eq!((&rows[0]["host"], &rows[1]["rx_bytes#lo"]), (&"s0".into(), &12_342_153.into()));
 }

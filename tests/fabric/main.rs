@@ -15,20 +15,15 @@ mod views;
 
 use harness::Cluster;
 
-/// The path of a file that was captured on a real machine.
 fn captured(name: &str) -> Option<String> {
-    let dir = std::env::var("CAIRN_TEST_DATA").ok();
-    if dir.is_none() {
-        println!("skipped: {name} needs CAIRN_TEST_DATA");
-    }
-    Some(format!("{}/{name}", dir?))
+    Some(harness::captured()?.join(name).display().to_string())
 }
 
 #[track_caller]
 fn refused(place: &Cluster, args: &[&str], why: &str) {
     let output = place.run(args);
     assert!(matches!(output.status.code(), Some(1 | 2)) && output.stdout.is_empty(), "{args:?}: {output:?}");
-    site::assert_has(&String::from_utf8_lossy(&output.stderr), why);
+    harness::assert_has(&String::from_utf8_lossy(&output.stderr), why);
 }
 
 /// Two leaves with two hosts each, under one spine.

@@ -2,9 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::Cluster;
+use crate::harness::{Cluster, assert_has};
 use crate::refused;
-use crate::site::assert_has;
 
 fn loaded(peaks: &Value) -> String {
     peaks.as_object().unwrap().iter().filter(|(_, peak)| **peak != 0.0).map(|(axis, _)| axis.as_str()).collect()

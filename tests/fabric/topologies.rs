@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::Cluster;
-use crate::{TREE, captured, refused};
+use crate::{TREE, refused};
 
 #[track_caller]
 fn assert_shows(files: &[&str], wanted: Value) {
@@ -15,7 +15,7 @@ fn assert_shows(files: &[&str], wanted: Value) {
 
 #[test]
 fn real_crays_have_their_published_routers_links_and_holes() {
-    let Some(data) = captured("aries") else { return };
+    let Some(data) = crate::captured("aries") else { return };
     let classes = json!({ "green": 12960, "black": 12960, "blue": 3456 });
     assert_shows(
         &[&format!("{data}-theta/theta.interconnect")],
@@ -35,7 +35,7 @@ fn real_crays_have_their_published_routers_links_and_holes() {
 
 #[test]
 fn the_runs_of_boxfish_have_their_shapes_and_sums() {
-    let Some(data) = captured("boxfish") else { return };
+    let Some(data) = crate::captured("boxfish") else { return };
     for (run, shape, links, packets) in
         [("bgpc", json!([8, 8, 8]), 3072, 32_321_586), ("bgq_synthetic", json!([6, 5, 4, 3, 2]), 6480, 352_000_080)]
     {
@@ -47,7 +47,7 @@ fn the_runs_of_boxfish_have_their_shapes_and_sums() {
 
 #[test]
 fn real_fat_trees_have_their_levels_and_no_aggregation_node_as_a_host() {
-    let Some(data) = captured("ibnetdiscover") else { return };
+    let Some(data) = crate::captured("ibnetdiscover") else { return };
     let path = format!("{data}-topograph/example.out");
     let text = std::fs::read_to_string(&path).unwrap();
     let ports = text.lines().filter(|line| line.starts_with('[')).count();
@@ -65,7 +65,10 @@ fn a_file_gives_the_same_however_it_was_saved() {
     let clean = place.json(&["fabric", "show", place.write("tree", TREE)]);
     assert_eq!(json!([clean["levels"], clean["hosts"], clean["links"]]), json!([[2, 1], 4, 12]));
     let cut = place.run(&["fabric", "show", place.write("cut", "SwitchName=s1 Nodes=cn1,c")]);
-    crate::site::assert_has(&String::from_utf8_lossy(&cut.stderr), "line 1: it has no line end, so it may be cut off");
+    crate::harness::assert_has(
+        &String::from_utf8_lossy(&cut.stderr),
+        "line 1: it has no line end, so it may be cut off",
+    );
     let utf16 = Vec::from_iter(format!("\u{feff}{TREE}").encode_utf16().flat_map(u16::to_le_bytes));
     let spelled = format!("# ours\n\n{}", TREE.to_lowercase().replace(' ', " \\\n\t").replace("-2]\n", "-2] # x\n"));
     for bytes in [format!("\u{feff}{}", TREE.replace('\n', "\r\n")).into_bytes(), utf16, spelled.into_bytes()] {

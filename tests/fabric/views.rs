@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Process, records, until};
-use crate::site::{Door, MARKUP, assert_has};
-use crate::{TREE, captured, refused};
+use crate::harness::{Cluster, Process, assert_has, records, until};
+use crate::site::{Door, MARKUP};
+use crate::{TREE, refused};
 
 struct Viewer(Door, #[allow(dead_code)] Process);
 
@@ -39,7 +39,7 @@ fn paint<'a>(side: &'a Value, panel: &str, heading: &str) -> &'a Value {
 
 #[test]
 fn a_cell_of_theta_has_its_48_links_and_a_row_receives() {
-    let (Some(theta), place) = (captured("aries-theta/theta.interconnect"), Cluster::empty()) else { return };
+    let (Some(theta), place) = (crate::captured("aries-theta/theta.interconnect"), Cluster::empty()) else { return };
     let text = std::fs::read_to_string(&theta).unwrap();
     let end = |word: &str| word.split('(').next().unwrap().replace("a0l", "a0:");
     let is_meant = |words: &Vec<&str>| words[0].contains("(2:") && words[3].contains("(5:");
@@ -62,7 +62,7 @@ fn a_cell_of_theta_has_its_48_links_and_a_row_receives() {
 
 #[test]
 fn the_empty_slots_of_a_partly_populated_machine_are_missing() {
-    let Some(mutrino) = captured("aries-mutrino-maps/rtr-mutrino.out") else { return };
+    let Some(mutrino) = crate::captured("aries-mutrino-maps/rtr-mutrino.out") else { return };
     let side = Viewer::of(&Cluster::empty(), &[&mutrino]).side("sender=0");
     assert_eq!(tips(&side, "Routers").iter().filter(|it| it.starts_with("No router")).count(), 3 * 28);
     assert!(marks(&side, "Routers", "box").all(|it| it["paint"] == "missing"));
@@ -70,7 +70,7 @@ fn the_empty_slots_of_a_partly_populated_machine_are_missing() {
 
 #[test]
 fn no_axis_of_the_5d_torus_is_mixed_up_in_any_of_the_twelve_ways() {
-    let Some(meta) = captured("boxfish/bgq_synthetic_meta.yaml") else { return };
+    let Some(meta) = crate::captured("boxfish/bgq_synthetic_meta.yaml") else { return };
     let viewer = Viewer::of(&Cluster::empty(), &[&meta]);
     let first = viewer.side("");
     let ways = Vec::from_iter(tips(&first, "Minimaps").into_iter().filter_map(|it| it.strip_prefix("Minimap ")));
@@ -114,7 +114,7 @@ fn no_axis_of_the_5d_torus_is_mixed_up_in_any_of_the_twelve_ways() {
 
 #[test]
 fn the_projection_of_a_real_3d_run_has_the_links_that_boxfish_draws() {
-    let Some(meta) = captured("boxfish/bgpc_meta.yaml") else { return };
+    let Some(meta) = crate::captured("boxfish/bgpc_meta.yaml") else { return };
     let side = Viewer::of(&Cluster::empty(), &[&meta]).side("");
     assert_eq!(marks(&side, "Projection", "line").count(), 512 + 448);
     assert_eq!(marks(&side, "3D slice", "line").count(), 1536);

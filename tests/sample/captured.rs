@@ -5,15 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use crate::harness::captured;
 use crate::run;
-
-pub fn data(test: &str) -> Option<PathBuf> {
-    let dir = std::env::var_os("CAIRN_TEST_DATA").map(PathBuf::from);
-    if dir.is_none() {
-        println!("skipped: {test} needs CAIRN_TEST_DATA");
-    }
-    dir
-}
 
 /// What an exporter printed for the same input, by metric and labels.
 pub struct Page(pub HashMap<String, f64>);
@@ -45,7 +38,7 @@ fn find_roots(dir: &Path, roots: &mut Vec<PathBuf>) {
 
 #[test]
 fn every_captured_tree_is_read_with_no_complaint() {
-    let Some(data) = data("every_captured_tree_is_read_with_no_complaint") else { return };
+    let Some(data) = captured() else { return };
     let mut roots = Vec::new();
     find_roots(&data, &mut roots);
     let files = ["stat", "stat", "meminfo", "vmstat", "net/dev", "diskstats", "loadavg", "[0-9]*/stat"];
@@ -71,7 +64,7 @@ fn every_captured_tree_is_read_with_no_complaint() {
 
 #[test]
 fn values_agree_with_node_exporters_for_its_own_tree() {
-    let Some(data) = data("values_agree_with_node_exporters_for_its_own_tree") else { return };
+    let Some(data) = captured() else { return };
     let root = data.join("node_exporter");
     let page = Page::of(&root.join("e2e-output.txt"), "node_");
     let theirs = &page.0;

@@ -4,7 +4,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::path::Path;
 
-use crate::captured::{Page, data};
+use crate::captured::Page;
+use crate::harness::captured;
 use crate::{Ran, pick, run, servers};
 
 fn scrape(port: u16, flags: &str) -> Ran {
@@ -48,7 +49,7 @@ fn node_exporter_feeds_records_with_keys_and_counters() {
 
 #[test]
 fn every_sample_of_a_captured_page_arrives() {
-    let Some(data) = data("every_sample_of_a_captured_page_arrives") else { return };
+    let Some(data) = captured() else { return };
     let file = data.join("node_exporter/e2e-output.txt");
     let records = scrape(serve("200 OK", &[&std::fs::read_to_string(&file).unwrap()]), "").clean();
     let mut ours: Vec<f64> =

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::captured::{Page, data};
+use crate::captured::Page;
+use crate::harness::captured;
 use crate::{Ran, pick, run, tree};
 
 fn smi(stream: &str, output: &str) -> Ran {
@@ -103,7 +104,7 @@ fn element(text: &str, section: &str, names: &[&str]) -> Option<f64> {
 
 #[test]
 fn every_captured_document_is_read() {
-    let Some(data) = data("every_captured_document_is_read") else { return };
+    let Some(data) = captured() else { return };
     let files: Vec<_> =
         std::fs::read_dir(data.join("telegraf/nvidia_smi")).unwrap().map(|file| file.unwrap().path()).collect();
     assert_eq!(files.len(), 9);
@@ -147,7 +148,7 @@ fn tables(text: &str, heading: &str) -> Vec<String> {
 /// The captures' other sections are text for people, which the spy never asks for.
 #[test]
 fn every_captured_table_agrees_with_the_exporter_that_it_was_captured_for() {
-    let Some(data) = data("every_captured_table_agrees_with_the_exporter_that_it_was_captured_for") else { return };
+    let Some(data) = captured() else { return };
     let (top, mut compared) = (data.join("nvidia_gpu_exporter"), 0);
     let files = |dir| std::fs::read_dir(top.join(dir)).unwrap().map(|file| file.unwrap().path());
     for file in files("captures") {

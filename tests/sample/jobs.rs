@@ -46,10 +46,8 @@ fn cache_is_apart_from_the_jobs_memory_and_shared_memory_is_not() {
 
 #[test]
 fn the_cgroups_of_real_nodes_give_their_jobs() {
-    let Some(data) = std::env::var_os("CAIRN_TEST_DATA") else {
-        return println!("skipped: CAIRN_TEST_DATA is not set");
-    };
-    let root = std::path::Path::new(&data).join("cgroup_exporter/fixtures");
+    let Some(data) = crate::harness::captured() else { return };
+    let root = data.join("cgroup_exporter/fixtures");
     let records = run("jobs --json", &[&root]).clean();
     assert_eq!(pick(&records, "job,uid"), "10,20821 11,20821 4,null");
     assert_eq!(

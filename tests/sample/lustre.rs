@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 
-use crate::captured::data;
+use crate::harness::captured;
 use crate::{pick, run, tree};
 
 const OLD: &str =
@@ -81,7 +81,7 @@ fn the_jobs_of_a_busy_server_are_read_past_the_limit_of_other_files() {
 /// Telegraf also gives `brw_stats`, which are histograms of the disks beneath, and a few counts that the spy has no field for.
 #[test]
 fn a_captured_server_agrees_with_telegraf() {
-    let Some(data) = data("a_captured_server_agrees_with_telegraf") else { return };
+    let Some(data) = captured() else { return };
     let root = [data.join("telegraf/lustre_2.12")];
     let records =
         [run("lustre --json --set links=true", &root).clean(), run("lustre.jobs --json", &root).clean()].concat();
@@ -134,7 +134,7 @@ fn a_captured_server_agrees_with_telegraf() {
 
 #[test]
 fn a_captured_client_and_its_servers_are_read() {
-    let Some(data) = data("a_captured_client_and_its_servers_are_read") else { return };
+    let Some(data) = captured() else { return };
     let root = [data.join("hpe_lustre_exporter")];
     let records = run("lustre --json --set links=true", &root).clean();
     assert_eq!(

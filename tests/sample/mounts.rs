@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use crate::captured::{Page, data};
-use crate::harness::{CAIRN, Process, records, until};
+use crate::captured::Page;
+use crate::harness::{CAIRN, Process, captured, records, until};
 use crate::{Ran, pick, run, sample, tree};
 
 /// A shell with mounts of its own, in a new directory, where `$0` is the program.
@@ -77,7 +77,7 @@ fn an_nfs_mount_has_its_sums_and_a_bad_line_makes_them_null() {
 
 #[test]
 fn a_captured_nfs_mount_agrees_with_node_exporter() {
-    let Some(data) = data("a_captured_nfs_mount_agrees_with_node_exporter") else { return };
+    let Some(data) = captured() else { return };
     let root = data.join("node_exporter");
     let stats = std::fs::read(root.join("proc/10/mountstats")).unwrap();
     let mounts = run("nfs --json", &[tree(&[("proc/1/mountstats", stats)])]).clean();

@@ -2,7 +2,8 @@
 
 use tempfile::TempDir;
 
-use crate::captured::{Page, data};
+use crate::captured::Page;
+use crate::harness::captured;
 use crate::{pick, run, tree};
 
 fn port(files: &[(&str, &str)]) -> TempDir {
@@ -69,7 +70,7 @@ fn words_in_a_counter_are_null_and_the_other_ports_are_read() {
 
 #[test]
 fn captured_ports_agree_with_node_exporter() {
-    let Some(data) = data("captured_ports_agree_with_node_exporter") else { return };
+    let Some(data) = captured() else { return };
     let (root, mut compared) = (data.join("node_exporter"), 0);
     let page = Page::of(&root.join("e2e-output.txt"), "node_infiniband_");
     for port in run("infiniband --json", &[&root]).clean() {

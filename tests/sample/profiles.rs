@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use crate::captured::data;
-use crate::harness::{CAIRN, Process, records, until};
+use crate::harness::{CAIRN, Process, captured, records, until};
 use crate::{Ran, pick, run, tree};
 
 fn profile(calls: u32) -> String {
@@ -54,7 +53,7 @@ fn each_dump_is_read_once_and_only_when_it_is_whole() {
 
 #[test]
 fn the_timers_of_each_captured_rank_add_up_to_its_whole_time() {
-    let Some(data) = data("the_timers_of_each_captured_rank_add_up_to_its_whole_time") else { return };
+    let Some(data) = captured() else { return };
     let timers = tau("", data.join("tau-hatchet")).clean();
     for node in 0..4 {
         let own = || timers.iter().filter(|timer| timer["node"] == node);

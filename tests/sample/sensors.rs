@@ -4,8 +4,8 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use crate::captured::{Page, data};
-use crate::harness::{Process, records, until};
+use crate::captured::Page;
+use crate::harness::{Process, captured, records, until};
 use crate::{pick, run, sample, tree};
 
 const RANGE: &str = "262143328850";
@@ -122,7 +122,7 @@ fn modules_are_counted_once_where_the_kernel_also_has_rows() {
 
 #[test]
 fn captured_sensors_agree_with_node_exporter() {
-    let Some(data) = data("captured_sensors_agree_with_node_exporter") else { return };
+    let Some(data) = captured() else { return };
     let (root, mut compared) = ([data.join("node_exporter")], 0);
     let (page, ours) =
         (Page::of(&root[0].join("e2e-output.txt"), "node_"), |spy: &str| run(&format!("{spy} --json"), &root).clean());

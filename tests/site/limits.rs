@@ -1,7 +1,6 @@
 //! Input at a limit of docs/limits.md is taken, and input past it is refused, within 1 GiB and a minute of CPU.
 
-use crate::harness::{CAIRN, Cluster};
-use crate::site::assert_has;
+use crate::harness::{CAIRN, Cluster, assert_has};
 
 /// The exit status, and the start of the messages.
 fn capped(place: &Cluster, args: &[&str]) -> (Option<i32>, String) {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::harness::{CAIRN, Cluster, Process, until};
-use crate::site::{Door, Site, assert_has};
+use crate::harness::{CAIRN, Cluster, Process, assert_has, until};
+use crate::site::{Door, Site};
 
 /// Each route of the API, with a body if it is a POST, and whether it is only for admins.
 fn routes(door: &Door) -> Vec<(String, Option<Value>, bool)> {
@@ -71,6 +71,17 @@ fn a_ranger_serves_on_loopback_with_no_clients_credential_and_keeps_its_tokens_t
     ranger.stop();
     std::fs::remove_file(&file).unwrap();
     assert_ne!(Door::of(&cluster.ranger(&[]), "web page: ").token, first.token);
+}
+
+#[test]
+fn the_page_outlasts_the_revocation_of_the_rangers_old_credential() {
+    let (cluster, ranger) = Cluster::start(&["--web", "0"]);
+    let door = Door::of(&ranger, "web page: ");
+    let ask = || door.ok("query", Some(json!({ "sql": "SELECT 1" })));
+    let before = ask();
+    let renewed = cluster.json(&["credential", "renew", "ranger.pem"]);
+    cluster.ok(&["credential", "revoke", renewed["replaces"].as_str().unwrap()]);
+    assert_eq!(ask(), before);
 }
 
 #[test]

@@ -184,8 +184,3 @@ impl Site {
         until("the job has ended", || Some(self.cluster.json(&["job", "report", job])).filter(is_whole));
     }
 }
-
-#[track_caller]
-pub fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "no `{part}` in:\n{text}");
-}

@@ -106,10 +106,13 @@ pub fn visit(
 pub fn examine(client: &Client, findings: &mut Findings) -> anyhow::Result<Vec<Checkup>> {
     let (status, checkups) = (client.status()?, client.examine()?);
     let ranger = checkups.iter().find(|it| it.host == "ranger").map_or(VERSION, |it| &it.version);
-    for host in status.hosts.iter().filter(|host| host.host != "ranger") {
+    for host in &status.hosts {
         match (host.state, checkups.binary_search_by(|it| it.host.cmp(&host.host))) {
             (_, Ok(at)) => {
-                judge(&checkups[at], ("the ranger", ranger), findings);
+                // `visit` has judged the ranger.
+                if host.host != "ranger" {
+                    judge(&checkups[at], ("the ranger", ranger), findings);
+                }
                 for route in &checkups[at].stuck {
                     let text = format!("it has no link for `{route}`; its relay is down, or UDP to that is blocked");
                     findings.add(Level::Problem, "network", &host.host, text);

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::ensure;
+use cairn_proto::text::quoted;
 use cairn_proto::{Time, Type, Value};
 use cairn_runtime::client::history::Column;
 use rusqlite::types::Value as Sql;
@@ -13,10 +14,6 @@ use super::{Part, Reader, columns};
 
 /// The most that SQLite opens as it is usually built.
 const MAX_COLUMNS: usize = 2000;
-
-fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
 
 /// With nine decimals, so that it sorts as text.
 fn time(time: Time) -> String {
@@ -67,8 +64,8 @@ fn table(db: &Connection, part: &Part, reader: &mut Reader) -> anyhow::Result<u6
     );
     // SQLite keeps these names for itself.
     let name = if name.to_ascii_lowercase().starts_with("sqlite_") { format!("_{name}") } else { name.clone() };
-    let fields: String = columns.iter().map(|it| format!(", {} {}", quoted(&it.name), declared(it))).collect();
-    db.execute(&format!("CREATE TABLE {} (time TEXT NOT NULL, host TEXT NOT NULL{fields})", quoted(&name)), [])?;
+    let fields: String = columns.iter().map(|it| format!(", {} {}", quoted('"', &it.name), declared(it))).collect();
+    db.execute(&format!("CREATE TABLE {} (time TEXT NOT NULL, host TEXT NOT NULL{fields})", quoted('"', &name)), [])?;
 
     let mut describe = db.prepare("INSERT INTO cairn_columns VALUES (?, ?, ?, nullif(?, ''), ?, ?)")?;
     describe.execute(params![name, "time", "time", "", "key", "time"])?;
@@ -76,7 +73,8 @@ fn table(db: &Connection, part: &Part, reader: &mut Reader) -> anyhow::Result<u6
     for column in columns {
         describe.execute(params![name, column.name, column.r#type, column.unit, column.role, column.field])?;
     }
-    let mut insert = db.prepare(&format!("INSERT INTO {} VALUES (?{})", quoted(&name), ", ?".repeat(width - 1)))?;
+    let mut insert =
+        db.prepare(&format!("INSERT INTO {} VALUES (?{})", quoted('"', &name), ", ?".repeat(width - 1)))?;
     reader.rows(part, |record, values| {
         let stamp = [Sql::Text(time(record.time())), Sql::Text(record.host().into())];
         insert.execute(rusqlite::params_from_iter(stamp.into_iter().chain(values.iter().map(cell))))?;

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use cairn_proto::text::quoted;
 use cairn_proto::{Type, Value};
 use cairn_spies::write_csv_text;
 
@@ -27,7 +28,7 @@ pub fn csv(part: &Part, mut out: Out, reader: &mut Reader) -> anyhow::Result<u64
             match value {
                 Value::Null => {}
                 _ if is_text || value.as_str().is_some() => write_csv_text(&columns::text(value), &mut line),
-                Value::Array(_) => write!(line, "\"{}\"", value.to_string().replace('"', "\"\""))?,
+                Value::Array(_) => write!(line, "{}", quoted('"', &value.to_string()))?,
                 _ => serde_json::to_writer(&mut line, value)?,
             }
         }

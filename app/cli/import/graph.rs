@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
+use cairn_core::expr::field;
 use toml::Value;
 
 use super::Ldms;
@@ -10,10 +11,6 @@ use super::definitions::{Definition, Input, Schemas};
 
 fn quoted(text: &str) -> Value {
     text.into()
-}
-
-fn field(name: &str) -> String {
-    format!("`{}`", name.replace('\\', "\\\\").replace('`', "\\`"))
 }
 
 /// The metrics that must be vectors, because a function of vectors reads them or what is made of them.

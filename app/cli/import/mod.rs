@@ -3,18 +3,18 @@
 mod definitions;
 mod graph;
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use cairn_core::Registry;
 use cairn_core::graph::Graph;
-use cairn_proto::text::{count, decode, printable};
+use cairn_proto::text::{count, decode, printable, read_within};
 
 use super::Global;
 
-const MAX_BYTES: u64 = 16 << 20;
+const MAX_BYTES: usize = 16 << 20;
 
 /// Turn another monitor's configuration into a graph file
 #[derive(clap::Subcommand)]
@@ -51,10 +51,9 @@ impl Command {
     pub fn run(self, global: &Global, registry: &Registry) -> Result<ExitCode> {
         let (Command::Ldms(args), mut schemas) = (self, definitions::Schemas::new());
         for path in &args.files {
-            let mut bytes = Vec::new();
-            let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-            read.with_context(|| format!("cannot read {}", path.display()))?;
-            ensure!(bytes.len() as u64 <= MAX_BYTES, "{} is larger than {} MiB", path.display(), MAX_BYTES >> 20);
+            let read = std::fs::File::open(path).and_then(|file| read_within(file, MAX_BYTES));
+            let bytes = read.with_context(|| format!("cannot read {}", path.display()))?;
+            let bytes = bytes.with_context(|| format!("{} is larger than {} MiB", path.display(), MAX_BYTES >> 20))?;
             let text = decode(&bytes).map_err(|why| anyhow!("{}: {why}", path.display()))?;
             for (at, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
                 let wrong = |why| anyhow!("{}", printable(&format!("{}, line {}: {why}", path.display(), at + 1)));

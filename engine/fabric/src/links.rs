@@ -205,7 +205,7 @@ impl StoneKind for Links {
         let memory = if setup.shapes().any(|shape| teaches(&shape.schema)) { Memory::Other } else { Memory::None };
         let mut outline =
             Outline::new(vec![Shape::closed(config.schema(&setup.name, fields).map_err(Problem::from)?)], memory);
-        outline.reads = config.paths();
+        outline.topology = config.paths();
         if problems.is_empty() { Ok(outline) } else { Err(problems) }
     }
 

@@ -6,8 +6,8 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::rig::{Cgroups, assert_exact, is_bound, is_root, number, site};
-use crate::fixtures::{assert_has, pick};
-use crate::harness::until;
+use crate::fixtures::pick;
+use crate::harness::{assert_has, until};
 
 const SPIN: &str = "timeout 2 sh -c 'while :; do :; done' || true";
 const MANY: &str = "i=0; while [ $i -lt 1000 ]; do head -c 4096 /dev/zero >/dev/null; i=$((i + 1)); done; exit 3";

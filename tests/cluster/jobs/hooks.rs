@@ -7,8 +7,8 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::rig::{Node, graph, is_bound, site};
-use crate::fixtures::{assert_has, exits, pick, script};
-use crate::harness::{CAIRN, Cluster, until};
+use crate::fixtures::{exits, pick, script};
+use crate::harness::{CAIRN, Cluster, assert_has, until};
 
 #[test]
 fn a_hook_exits_with_zero_whatever_is_wrong_and_says_what() {

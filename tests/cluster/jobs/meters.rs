@@ -4,8 +4,8 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::rig::{Node, is_bound, number, site};
-use crate::fixtures::{assert_has, pick};
-use crate::harness::until;
+use crate::fixtures::pick;
+use crate::harness::{assert_has, until};
 use crate::nvidia::StandIn;
 
 fn rapl(node: &Node, zone: &str, name: &str, microjoules: u64) {

@@ -6,8 +6,8 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::rig::{Node, graph, is_bound, site};
-use crate::fixtures::{assert_has, pick};
-use crate::harness::{Cluster, until};
+use crate::fixtures::pick;
+use crate::harness::{Cluster, assert_has, until};
 
 fn used(node: &Node, job: &str, seconds: u64) {
     let stat = format!(

@@ -8,8 +8,8 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::rig::{assert_exact, is_bound, number};
-use crate::fixtures::{assert_has, exits, pick};
-use crate::harness::{CAIRN, Process, until};
+use crate::fixtures::{exits, pick};
+use crate::harness::{CAIRN, Process, assert_has, until};
 
 fn command(dir: &Path, args: &[&str]) -> Command {
     let mut command = Command::new(CAIRN);

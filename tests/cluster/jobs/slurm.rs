@@ -192,7 +192,7 @@ fn lammps_an_array_and_a_job_that_is_killed_are_accounted_for_under_slurm() {
     exits(0, Command::new("sh").args(["-ec", script]).arg(&home).arg(CAIRN).current_dir(env!("CARGO_MANIFEST_DIR")));
     let flags = ["--uid=65534", "--wait", "--output=log", &format!("--chdir={}", home.display())];
     let job = slurm.submit(&flags, "CAIRN=$PWD/cairn ADDRESS=127.0.0.1 slurm/own-allocation srun id -u; echo ended $?");
-    crate::fixtures::assert_has(&fs::read_to_string(home.join("log")).unwrap(), "\n65534\nended 0\n");
+    crate::harness::assert_has(&fs::read_to_string(home.join("log")).unwrap(), "\n65534\nended 0\n");
     let mut query = Command::new(CAIRN);
     query.args(["query", "--csv", "SELECT DISTINCT host FROM mem", "--dir"]).arg(home.join(format!("cairn-{job}")));
     assert_eq!(

@@ -8,8 +8,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::rig::{is_root, site};
-use crate::fixtures::{assert_has, exits, pick};
-use crate::harness::{CAIRN, until};
+use crate::fixtures::{exits, pick};
+use crate::harness::{CAIRN, assert_has, until};
 
 #[test]
 fn a_user_sees_and_zooms_their_own_jobs_and_no_one_elses() {

@@ -43,6 +43,12 @@ pub use condition::Condition;
 use func::Func;
 pub use program::{Program, Values};
 
+/// A field as an expression names it, whatever characters it has.
+#[doc(hidden)]
+pub fn field(name: &str) -> String {
+    format!("`{}`", name.replace('\\', "\\\\").replace('`', "\\`"))
+}
+
 /// An expression that has been parsed. Clones share their memory.
 #[derive(Clone)]
 pub struct Expr {

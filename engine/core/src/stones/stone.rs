@@ -151,14 +151,14 @@ pub struct Outline {
     pub memory: Memory,
     /// The topology files that it reads, which the node must allow.
     #[doc(hidden)]
-    pub reads: Vec<std::path::PathBuf>,
+    pub topology: Vec<std::path::PathBuf>,
     pub(crate) windowing: Option<Windowing>,
 }
 
 impl Outline {
     /// A stone with one output stream.
     pub fn new(shapes: Vec<Shape>, memory: Memory) -> Outline {
-        Outline { ports: vec![Port { suffix: None, shapes }], memory, reads: Vec::new(), windowing: None }
+        Outline { ports: vec![Port { suffix: None, shapes }], memory, topology: Vec::new(), windowing: None }
     }
 }
 

@@ -8,16 +8,15 @@ mod slurm;
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cairn_proto::text::{decode, printable};
+use cairn_proto::text::{decode, printable, read_within};
 pub(crate) use rtr::SYSTEM_MAP;
 
 use crate::{End, Run, Topology};
 
-const MAX_BYTES: u64 = 500 << 20;
+const MAX_BYTES: usize = 500 << 20;
 const MAX_NODES: usize = 1 << 20;
 const KNOWN: &str = "the output of `rtr --interconnect`, `rtr --system-map` or `ibnetdiscover`, a Boxfish meta file, and Slurm's topology.conf";
 
@@ -41,11 +40,11 @@ struct Line<'a> {
 impl File {
     fn read(path: &Path, permit: Permit<'_>) -> Result<File, String> {
         permit(path)?;
-        let (mut file, mut bytes) = (File { path: path.into(), text: String::new() }, Vec::new());
-        let read = std::fs::File::open(path).and_then(|open| open.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| file.fault(error))? as u64 > MAX_BYTES {
+        let mut file = File { path: path.into(), text: String::new() };
+        let read = std::fs::File::open(path).and_then(|open| read_within(open, MAX_BYTES));
+        let Some(bytes) = read.map_err(|error| file.fault(error))? else {
             return Err(file.fault(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
-        }
+        };
         file.text = decode(&bytes).map_err(|why| file.fault(why))?.replace("\r\n", "\n").replace('\r', "\n");
         if file.text.ends_with(|last: char| last.is_ascii_alphanumeric()) {
             tracing::warn!("{}", file.fault_at(file.text.lines().count(), "it has no line end, so it may be cut off"));

@@ -119,6 +119,12 @@ impl Client {
         Ok(Client { connection: driver.wait(connecting)??.1, driver: Arc::new(driver), inside: None })
     }
 
+    /// Whether its connection has ended.
+    #[doc(hidden)]
+    pub fn is_closed(&self) -> bool {
+        self.connection.is_closed()
+    }
+
     /// Deploys a graph file's text, on all hosts or first on a `canary` few. See [`Deployment::outcome`] for whether it runs.
     pub fn deploy(&self, graph: &str, canary: Option<&str>) -> Result<Deployment, Error> {
         self.ask(What::Deploy(wire::Deploy { text: graph.into(), dry_run: false, canary: given(canary)? }))

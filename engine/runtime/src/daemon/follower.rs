@@ -11,9 +11,9 @@ use cairn_proto::text::printable;
 use cairn_proto::wire::{self, order::What};
 use tokio::task::JoinHandle;
 
+use super::handle::Handle;
 use super::lock;
 use super::peers::Peers;
-use super::station::Handle;
 use crate::permit::Permit;
 
 /// How long a graph's paths may take to look up. One on a hung mount never answers.
@@ -114,7 +114,7 @@ impl Follower {
         let mut outlines =
             plan.graph.spies.iter().filter(|spy| self.me.is_in(&spy.on)).map(|spy| &spy.blueprint.outline);
         let reads = outlines.any(|outline| !outline.reads.is_empty() || !outline.runs.is_empty());
-        let has_paths = |stone: &StoneDef| matches!(stone.body, Body::Sink(_)) || !reads_of(stone).is_empty();
+        let has_paths = |stone: &StoneDef| matches!(stone.body, Body::Sink(_)) || !topology_of(stone).is_empty();
         let stones = plan.graph.stones.iter().any(|stone| self.me.is_in(&stone.on) && has_paths(stone));
         if !reads && !stones || self.hung.as_ref().is_some_and(|look_up| !look_up.is_finished()) {
             return Ok(());
@@ -126,8 +126,8 @@ impl Follower {
     }
 }
 
-fn reads_of(stone: &StoneDef) -> &[PathBuf] {
-    if let Body::Step(step) = &stone.body { &step.outline.reads } else { &[] }
+fn topology_of(stone: &StoneDef) -> &[PathBuf] {
+    if let Body::Step(step) = &stone.body { &step.outline.topology } else { &[] }
 }
 
 fn check_paths(graph: &Graph, me: &Me, permit: &Permit, out: &Path) -> Result<(), String> {
@@ -135,8 +135,8 @@ fn check_paths(graph: &Graph, me: &Me, permit: &Permit, out: &Path) -> Result<()
         permit.check_spy(&spy.blueprint.outline).map_err(|why| format!("spy `{}`: {why}", spy.name))?;
     }
     for stone in graph.stones.iter().filter(|stone| me.is_in(&stone.on)) {
-        if !reads_of(stone).is_empty() {
-            let topology = cairn_fabric::read(reads_of(stone), &|path| permit.check_read(path));
+        if !topology_of(stone).is_empty() {
+            let topology = cairn_fabric::read(topology_of(stone), &|path| permit.check_read(path));
             topology.map_err(|why| format!("stone `{}`: {why}", stone.name))?;
         }
         if let Body::Sink(sink) = &stone.body {

@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::counter::{Counter, Errand};
-use super::station::Handle;
+use super::handle::Handle;
 use super::{home, lock};
 use crate::{Error, files};
 

@@ -12,9 +12,9 @@ use cairn_proto::{Batch, wire};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
+use super::handle::Handle;
 use super::peers::Peers;
 use super::rhythm::Rhythm;
-use super::station::Handle;
 use crate::transport::{Reader, TransportError, Writer};
 
 /// Parcels are coded while fewer bytes than this wait for QUIC.

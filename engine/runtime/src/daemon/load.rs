@@ -13,11 +13,12 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::follower::{Follower, Parsed};
+use super::handle::Handle;
 use super::patrol::stay_joined;
 use super::peers::Peers;
 use super::session::{Joiner, Post};
 use super::shutdown::Signals;
-use super::station::{Handle, Setup, Station};
+use super::station::{Setup, Station};
 use super::{home, random};
 use crate::Error;
 use crate::permit::Permit;

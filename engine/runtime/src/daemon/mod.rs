@@ -7,6 +7,7 @@
 mod counter;
 mod feed;
 mod follower;
+mod handle;
 mod inlet;
 mod links;
 mod load;

@@ -65,9 +65,9 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
     };
     let endpoint = listen.map_or_else(|| Endpoint::client(&credential), |at| Endpoint::listen(at, &credential))?;
     let (endpoint, kept) = (endpoint.following_file(), home.as_ref().map(|home| home.path.join(KEPT)));
+    let before = kept.as_deref().and_then(recall);
     // A relay must not let a revoked credential in before it has heard from the ranger.
-    let before = kept.as_ref().and_then(|path| wire::Assignment::decode(&std::fs::read(path).ok()?[..]).ok()?.relays);
-    endpoint.revoke(before.unwrap_or_default().revoked);
+    endpoint.revoke(before.iter().flat_map(|it| &it.relays).flat_map(|relays| relays.revoked.clone()));
     let spool = home.as_ref().map(|home| open_spool(&home.path.join("spool"))).transpose()?;
 
     let me = Me { name: name.as_str().into(), post: Role::Patrol, incarnation: u64::from_le_bytes(random()) };
@@ -98,8 +98,8 @@ pub(super) async fn run(options: PatrolOptions, registry: Registry) -> Result<()
     let joiner = Joiner::new(follower, endpoint.clone(), post.clone(), join);
     let assigned = joiner.assignment.subscribe();
     tokio::spawn(code.release_after(joiner.obeyed.subscribe()));
-    let keeping = kept.clone().map(|path| tokio::spawn(keep(path, assigned.clone(), untold.clone())));
-    let mut joining = tokio::spawn(stay_joined(joiner, ranger, kept));
+    let keeping = kept.map(|path| tokio::spawn(keep(path, assigned.clone(), untold.clone())));
+    let mut joining = tokio::spawn(stay_joined(joiner, ranger, before));
 
     let result = tokio::select! {
         () = signals.next() => Ok(()),
@@ -129,7 +129,11 @@ pub(super) fn open_spool(path: &Path) -> Result<Box<dyn Spool>, Error> {
 }
 
 /// Gives the reason if the patrol is refused before it has ever joined. After that it never gives up.
-pub(super) async fn stay_joined(mut joiner: Joiner, mut addresses: Vec<String>, mut kept: Option<PathBuf>) -> Error {
+pub(super) async fn stay_joined(
+    mut joiner: Joiner,
+    mut addresses: Vec<String>,
+    mut before: Option<wire::Assignment>,
+) -> Error {
     // Patrols that list the same relays start with different ones.
     let first = xxh3_64(joiner.follower.me.name.as_bytes()) as usize % addresses.len().max(1);
     addresses.rotate_left(first);
@@ -159,29 +163,32 @@ pub(super) async fn stay_joined(mut joiner: Joiner, mut addresses: Vec<String>, 
         };
         if joiner.joins > joins {
             tracing::warn!("lost the ranger: {}", printable(&why));
-            (pause, kept, told) = (FIRST_RETRY, None, Vec::new());
+            (pause, before, told) = (FIRST_RETRY, None, Vec::new());
         } else if !told.contains(&why) && told.len() < MAX_WARNINGS {
             tracing::warn!("cannot join the ranger, and will keep trying: {}", printable(&why));
             told.push(why);
         }
-        kept.take().inspect(|path| resume(path, &mut joiner.follower));
+        if let Some(assignment) = before.take() {
+            resume(assignment, &mut joiner.follower);
+        }
         sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
         pause = longest.min(2 * pause);
     }
 }
 
-/// Runs the plan that an earlier run was given. That is second best, since the cluster may have moved on.
-fn resume(path: &Path, follower: &mut Follower) {
-    let Ok(bytes) = std::fs::read(path) else { return };
-    match wire::Assignment::decode(&bytes[..]) {
-        Ok(assignment) => {
-            let number = Epoch(assignment.plan.as_ref().map_or(0, |plan| plan.epoch)).number();
-            tracing::info!("running graph {number}, as before the restart, until the ranger answers");
-            let result = follower.carry_out(What::Assign(assignment));
-            result.unwrap_or_else(|why| tracing::warn!("cannot run graph {number}: {}", printable(&why)));
-        }
-        Err(error) => tracing::warn!("{} is damaged, so this patrol waits for the ranger: {error}", path.display()),
-    }
+/// What an earlier run was given.
+fn recall(path: &Path) -> Option<wire::Assignment> {
+    let warn =
+        |error: &_| tracing::warn!("{} is damaged, so this patrol waits for the ranger: {error}", path.display());
+    wire::Assignment::decode(&std::fs::read(path).ok()?[..]).inspect_err(warn).ok()
+}
+
+/// Runs an earlier plan. That is second best, since the cluster may have moved on.
+fn resume(assignment: wire::Assignment, follower: &mut Follower) {
+    let number = Epoch(assignment.plan.as_ref().map_or(0, |plan| plan.epoch)).number();
+    tracing::info!("running graph {number}, as before the restart, until the ranger answers");
+    let result = follower.carry_out(What::Assign(assignment));
+    result.unwrap_or_else(|why| tracing::warn!("cannot run graph {number}: {}", printable(&why)));
 }
 
 async fn keep(path: PathBuf, mut assignments: watch::Receiver<Option<wire::Assignment>>, untold: Untold) {

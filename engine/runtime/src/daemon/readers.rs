@@ -14,7 +14,7 @@ use cairn_spies::jobs::Desk;
 use cairn_spies::plugin::{Letter, Place, Stop, Verdict, take_children_cpu};
 use cairn_spies::{Pace, Sample, Spy, SpyError};
 
-use super::station::Handle;
+use super::handle::Handle;
 use crate::clock;
 use crate::permit::Permit;
 

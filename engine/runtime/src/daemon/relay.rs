@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use cairn_proto::wire::{self, hello::Purpose};
 
+use super::handle::Handle;
 use super::links;
 use super::peers::Peers;
 use super::server::{self, Caller};
-use super::station::Handle;
 use crate::transport::{Reader, Writer, splice};
 
 pub(super) struct Relay {

@@ -7,7 +7,7 @@ use cairn_proto::wire;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::sleep;
 
-use super::station::Handle;
+use super::handle::Handle;
 use crate::Error;
 
 /// How long a node waits for other hosts to take its records, and then for its own sinks.

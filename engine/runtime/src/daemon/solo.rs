@@ -14,10 +14,11 @@ use cairn_spies::Pace;
 use tokio::time::{sleep, timeout};
 
 use super::counter::Counter;
+use super::handle::Handle;
 use super::inlet::Inlet;
 use super::ranger::{self, Archive};
 use super::shutdown::{self, Signals};
-use super::station::{Handle, Setup};
+use super::station::Setup;
 use super::{RunOptions, Threads, is_blank, random};
 use crate::Error;
 use crate::home::{self, Home};

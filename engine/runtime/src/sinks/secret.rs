@@ -5,16 +5,15 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use cairn_proto::text::printable;
+use cairn_proto::text::{printable, read_within};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 const VARIABLE_PREFIX: &str = "CAIRN_SECRET_";
 /// Room for a bundle of certificates.
-const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_FILE_BYTES: usize = 4 << 20;
 const MAX_SHOWN_BYTES: usize = 300;
 /// A server may cut what it echoes, so this many bytes of a secret in a row are hidden too.
 const TELLING_BYTES: usize = 8;
@@ -120,12 +119,9 @@ impl<'de> Deserialize<'de> for Text {
 
 /// Reads a file of secrets, keys or certificates.
 pub fn read_file(path: &Path) -> Result<Vec<u8>, String> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
     let name = path.to_string_lossy();
-    match read {
-        Ok(size) if size as u64 > MAX_FILE_BYTES => Err(format!("{} is larger than 4 MiB", printable(&name))),
-        Ok(_) => Ok(bytes),
+    match File::open(path).and_then(|file| read_within(file, MAX_FILE_BYTES)) {
+        Ok(bytes) => bytes.ok_or_else(|| format!("{} is larger than 4 MiB", printable(&name))),
         Err(error) => Err(format!("cannot read {}: {error}", printable(&name))),
     }
 }

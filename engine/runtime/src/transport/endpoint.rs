@@ -98,6 +98,12 @@ impl Endpoint {
         self.0.keys.renew(self.0.listener.as_ref().map(|listener| listener.quic.clone())).await;
     }
 
+    async fn renew_if_due(&self) {
+        if self.0.keys.is_due() {
+            self.renew().await;
+        }
+    }
+
     /// Closes the connections of the credentials with these serial numbers, and refuses them from now on.
     pub(crate) fn revoke(&self, serials: impl IntoIterator<Item = String>) {
         self.0.keys.revoked.add(serials);
@@ -138,9 +144,7 @@ impl Endpoint {
     /// If no address of the name has answered within 3 s, or accepted within 12 s. A busy peer gets that long because
     /// giving up would throw its work away, and bring it more. A refusal is reported ahead of silence.
     pub async fn connect(&self, address: &str) -> Result<Connection, TransportError> {
-        if self.0.keys.is_due() {
-            self.renew().await;
-        }
+        self.renew_if_due().await;
         let (began, answered) = (Instant::now(), Arc::new(OnceLock::new()));
         let mut deadline = began + CONNECT_TIMEOUT;
         let slow =
@@ -285,13 +289,10 @@ impl Incoming {
     /// If either end refuses the other, or time runs out.
     pub async fn finish(self) -> Result<Connection, TransportError> {
         let (remote, local_ip) = (self.remote(), self.0.local_ip().map(|ip| ip.to_canonical()));
-        let keys = &self.1.0.keys;
-        if keys.is_due() {
-            self.1.renew().await;
-        }
+        self.1.renew_if_due().await;
         let handshake = timeout(IDLE_TIMEOUT, self.0).await.map_err(|_| TransportError::TimedOut)?;
         let quic = handshake.map_err(|error| TransportError::from_quic(error, remote))?;
-        let connection = keys.revoked.watch(Connection::new(quic.clone(), local_ip, None)?)?;
+        let connection = self.1.0.keys.revoked.watch(Connection::new(quic.clone(), local_ip, None)?)?;
         settings::admit(&quic, connection.peer().role);
         Ok(connection)
     }

@@ -10,6 +10,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use cairn_core::graph::HostSet;
+use cairn_proto::text::quoted;
 use cairn_proto::{Time, Type, Value, column};
 use rusqlite::types::{Null, ValueRef};
 use rusqlite::vtab::{Context, Filters, IndexConstraintOp as Op, IndexInfo, Module, VTab, VTabConnection, VTabCursor};
@@ -98,7 +99,7 @@ unsafe impl VTab for Stream {
         let fields = columns
             .iter()
             .zip(&entry.types)
-            .map(|(column, types)| format!(", \"{}\" {}", column.name.replace('"', "\"\""), declared(types)));
+            .map(|(column, types)| format!(", {} {}", quoted('"', &column.name), declared(types)));
         let sql = format!(
             "CREATE TABLE x(time {TIME} COLLATE {INSTANT}, host TEXT, _interval REAL HIDDEN{})",
             fields.collect::<String>()

@@ -88,8 +88,9 @@ impl Formula {
                 continue;
             };
             let pattern = Template::new(&read.fill(binding));
-            let quoted = |field: &String| format!("`{}`", field.replace('\\', "\\\\").replace('`', "\\`"));
-            let all = Vec::from_iter(fields.iter().filter(|field| pattern.fit(field).is_some()).map(quoted));
+            let all = Vec::from_iter(
+                fields.iter().filter(|field| pattern.fit(field).is_some()).map(|it| crate::expr::field(it)),
+            );
             let first = all.first()?;
             // Unlike a sum over an array, these are null if any field is.
             let call = |found: &regex::Captures<'_>| match found[1].to_lowercase().as_str() {

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use cairn_proto::text::quoted;
 use cairn_proto::{Record, Schema, Value};
 use cairn_spies::write_csv_text;
 use serde::Deserialize;
@@ -83,7 +84,7 @@ impl Layout {
                     match value {
                         Value::Null => {}
                         Value::Str(text) => write_csv_text(&text, out),
-                        Value::Array(_) => write!(out, "\"{}\"", value.to_string().replace('"', "\"\""))?,
+                        Value::Array(_) => write!(out, "{}", quoted('"', &value.to_string()))?,
                         _ => serde_json::to_writer(&mut *out, &value)?,
                     }
                 }

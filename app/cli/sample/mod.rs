@@ -1,7 +1,9 @@
 //! `cairn sample`: reads one spy and prints its records, with no daemon.
 
+mod snapshots;
+
 use std::io::{BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -17,6 +19,7 @@ use cairn_runtime::permit::Permit;
 use cairn_spies::plugin::Place;
 use cairn_spies::{AnySpyKind, Blueprint, Sample};
 
+use self::snapshots::Snapshots;
 use crate::show::Printer;
 
 /// Read a spy here and now, with no daemon
@@ -247,41 +250,5 @@ impl Report<'_> {
             self.printed += batch.len() as u64;
         }
         out.flush()
-    }
-}
-
-/// Several roots behind one link, so that one spy reads them all and keeps its state from each to the next.
-struct Snapshots<'a> {
-    roots: &'a [PathBuf],
-    link: PathBuf,
-    _dir: tempfile::TempDir,
-}
-
-impl Snapshots<'_> {
-    /// Checks the roots. One alone needs no link, and may be a live tree.
-    fn of(roots: &[PathBuf]) -> anyhow::Result<Option<Snapshots<'_>>> {
-        for root in roots {
-            std::fs::read_dir(root).with_context(|| format!("cannot read the directory {}", root.display()))?;
-        }
-        if roots.len() < 2 {
-            return Ok(None);
-        }
-        let dir = tempfile::tempdir().context("cannot make a temporary directory; set TMPDIR")?;
-        Ok(Some(Snapshots { roots, link: dir.path().join("root"), _dir: dir }))
-    }
-
-    fn root(&self, round: u64) -> &Path {
-        &self.roots[round as usize]
-    }
-
-    fn choose(&self, round: u64) -> anyhow::Result<()> {
-        let _absent_at_first = std::fs::remove_file(&self.link);
-        std::os::unix::fs::symlink(std::path::absolute(self.root(round))?, &self.link)
-            .with_context(|| format!("cannot make the link {}", self.link.display()))
-    }
-
-    /// `text` with the user's path in place of the link's.
-    fn unlink(&self, text: &str, round: u64) -> String {
-        text.replace(&*self.link.to_string_lossy(), self.root(round).to_string_lossy().trim_end_matches('/'))
     }
 }
