@@ -12,7 +12,7 @@ use rustix::process::{Signal, geteuid};
 use serde_json::{Value, json};
 
 use crate::fixtures::{exits, pick};
-use crate::harness::{CAIRN, Cluster, Process, assert_has, records, until};
+use crate::harness::{CAIRN, Cluster, Process, assert_has, has, records, until};
 
 fn graph(keys: &str) -> String {
     format!(
@@ -55,13 +55,16 @@ fn the_command_the_client_python_and_a_shell_all_reach_the_graph() {
 
     let shell = |text: &str| exits(0, cluster.command("sh", &["-ec", text, CAIRN]).env("CAIRN_SOCKET", &socket));
     shell(r#"printf '{"step":3}\r\n\n{"step":4}' | "$0" emit solver"#);
+    if !has("python3") {
+        return;
+    }
     shell(&Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/emit.py").display().to_string());
     assert_eq!(
         pick(&sunk(&cluster, 14), "step").as_array().unwrap()[2..6],
         [json!([3]), json!([4]), json!([0]), json!([1])]
     );
-    if std::process::Command::new("socat").arg("-V").output().is_err() {
-        return println!("skipped: socat is not installed");
+    if !has("socat") {
+        return;
     }
     let page = include_str!("../../docs/applications.md");
     shell(page.lines().find(|line| line.contains("| socat")).unwrap());

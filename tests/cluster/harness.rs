@@ -31,6 +31,15 @@ pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "no `{part}` in:\n{text}");
 }
 
+/// Whether a program is installed. If not, the test is named as skipped.
+pub fn has(program: &str) -> bool {
+    let is_there = Command::new("sh").args(["-c", "command -v \"$0\"", program]).output().unwrap().status.success();
+    if !is_there {
+        println!("skipped: `{program}` is not installed; `tests/run --prepare` fetches it");
+    }
+    is_there
+}
+
 /// The directory of files that were captured on real machines. Without it, the test is named as skipped.
 pub fn captured() -> Option<PathBuf> {
     let dir = std::env::var_os("CAIRN_TEST_DATA").map(PathBuf::from);

@@ -3,8 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::harness::CAIRN;
-use crate::site::has;
+use crate::harness::{CAIRN, has};
 use crate::{ROOT, output};
 
 fn pages() -> Vec<String> {

@@ -5,8 +5,8 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use crate::harness::{CAIRN, Cluster, Process, assert_has, until};
-use crate::site::{Door, has};
+use crate::harness::{CAIRN, Cluster, Process, assert_has, has, until};
+use crate::site::Door;
 use crate::{ROOT, output};
 
 /// A shell in `home` that knows only the installed program, and is not root's.

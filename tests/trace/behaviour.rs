@@ -112,7 +112,7 @@ fn a_limit_on_file_sizes_or_a_lost_directory_stops_only_the_tracing() {
     let report = bench.trace("out", &["sh", "-c", script]);
     assert_eq!(list(&report, "files")[0]["writes"], 100_000);
     assert_has(&report["notes"].to_string(), "File too large");
-    let script = "echo >a; rm gone/*.trace; chmod 0 gone; i=0; while [ $((i += 1)) -le 9000 ]; do echo >>a; done; chmod 700 gone";
+    let script = "echo >a; rm gone/*.trace; chmod 500 gone; i=0; while [ $((i += 1)) -le 9000 ]; do echo >>a; done; chmod 700 gone";
     assert_eq!(bench.exits(0, &["cairn", "trace", "run", "--out", "gone", "sh", "-ec", script]), "");
     assert_eq!(bench.read("a").len(), 9001);
 }

@@ -9,9 +9,7 @@ use crate::harness::CAIRN;
 
 /// Whether all these programs are installed. If not, it says that the test is skipped.
 pub fn has(programs: &[&str]) -> bool {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let missing = programs.iter().find(|name| !std::env::split_paths(&path).any(|dir| dir.join(name).is_file()));
-    missing.inspect(|name| println!("skipped: `{name}` is not installed; `tests/run --prepare` fetches it")).is_none()
+    programs.iter().all(|program| crate::harness::has(program))
 }
 
 /// The words that run a command in new namespaces, after a script has set those up.
@@ -27,7 +25,7 @@ pub fn inside(namespaces: &[&str], script: &str) -> Option<Vec<String>> {
     if !works {
         println!("skipped: cannot make namespaces with `unshare`");
     }
-    works.then_some(words)
+    (works && (!script.contains("mount ") || has(&["mount"]))).then_some(words)
 }
 
 #[track_caller]

@@ -5,8 +5,8 @@ use std::io::Read;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Process, assert_has, until};
-use crate::site::{Door, GRAPH, MARKUP, Site, has};
+use crate::harness::{Process, assert_has, has, until};
+use crate::site::{Door, GRAPH, MARKUP, Site};
 
 fn column(list: &Value, name: &str) -> Value {
     list.as_array().unwrap().iter().map(|item| item[name].clone()).collect()

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
-use crate::harness::{CAIRN, Cluster};
-use crate::site::{Door, MARKUP, Site, has};
+use crate::harness::{CAIRN, Cluster, has};
+use crate::site::{Door, MARKUP, Site};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 

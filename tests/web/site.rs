@@ -1,7 +1,6 @@
 //! A small cluster with known values, and a client for its web server.
 
 use std::io::{BufRead, BufReader, Read};
-use std::process::Command;
 
 use serde_json::Value;
 
@@ -46,14 +45,6 @@ fn past() -> String {
     let seconds = (0..86_400).step_by(10).filter(|second| !(10..14).contains(&(second / 3600)));
     let rows = seconds.map(|second| format!("{},cn1,{},\n", DAY + second, 100 + second / 3600));
     format!("time,host,watts,note\n{}{DAY},other,,{MARKUP}\n", rows.collect::<String>())
-}
-
-pub fn has(program: &str) -> bool {
-    let is_there = Command::new("sh").args(["-c", "command -v \"$0\"", program]).output().unwrap().status.success();
-    if !is_there {
-        println!("skipped: `{program}` is not installed; `tests/run --prepare` fetches it");
-    }
-    is_there
 }
 
 /// A server, and the token to show it.

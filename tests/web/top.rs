@@ -4,8 +4,8 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::harness::{CAIRN, assert_has, until};
-use crate::site::{MARKUP, Site, has};
+use crate::harness::{CAIRN, assert_has, has, until};
+use crate::site::{MARKUP, Site};
 
 /// A tmux server of the test's own, whose shell goes on after the command.
 struct Terminal<'a>(&'a Site);
