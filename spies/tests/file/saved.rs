@@ -51,8 +51,20 @@ fn a_header_is_found_without_a_time_column() {
         assert_eq!(read(text, "").column("x"), "1 2", "{text:?}");
     }
     assert_eq!(read("x,scope\na,host\nb,job", "").column("x"), r#""a" "b""#);
-    assert_eq!(read("x\n0,5\n1,5\n", "delimiter = ';'").column("x"), "0.5 1.5");
-    read("x\n0,5\n1,5\n", "").complains(&["line 2: the line has 2 cells", "line 3"]);
+}
+
+#[test]
+fn a_lone_column_with_decimal_commas_needs_only_its_mark() {
+    for keys in ["delimiter = ';'", "decimal = ','"] {
+        assert_eq!(read("x\r\n0,5\r\n-1.001,5\r\n", keys).column("x"), "0.5 -1001.5", "{keys}");
+    }
+    assert_eq!(read("0,5\n1,5\n", "decimal = ','\ncolumns = ['x']").column("x"), "0.5 1.5");
+    let late = read(format!("x\n{}0,5\n", "1\n".repeat(300)), "decimal = ','");
+    assert!(late.column("x").ends_with(" 0.5"));
+    assert_eq!(read("x,y\n0,5\n1,6\n", "decimal = ','").column("y"), "5 6");
+    assert_eq!(read("0,5\n1,6\n", "decimal = ','\ncolumns = ['x', 'y']").column("y"), "5 6");
+    let advice = "line 2: the line has 2 cells, and the header has 1; set `decimal = \",\"` if it is one number";
+    read("x\n0,5\n1,5\n", "").complains(&[advice, "line 3"]);
 }
 
 #[test]

@@ -175,7 +175,10 @@ impl Columns {
         if !self.fits(cells) {
             let (found, wanted) = (cells.len(), self.width());
             let plural = if found == 1 { "" } else { "s" };
-            return Err(format!("the line has {found} cell{plural}, and the header has {wanted}"));
+            let are_digits = cells.iter().all(|cell| cell.text.ends_with(|c: char| c.is_ascii_digit()));
+            let may_be_one = (found, wanted, self.numbers.delimiter) == (2, 1, b',') && are_digits;
+            let advice = if may_be_one { "; set `decimal = \",\"` if it is one number" } else { "" };
+            return Err(format!("the line has {found} cell{plural}, and the header has {wanted}{advice}"));
         }
         let text = |at: Option<usize>| at.map(|at| text::unguarded(&cells[at].text).unwrap_or(&cells[at].text));
         let mut stamp = reader.stamp(text(self.time), text(self.host.or(self.producer)))?;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use super::cells::{Cell, split};
 use crate::file::config::Options;
 use crate::file::lines::Line;
-use crate::file::number::{self, Reading};
+use crate::file::number::{self, Mark, Numbers, Reading};
 use crate::file::{is_reserved, text};
 
 /// In order of preference, the last first.
@@ -66,13 +66,25 @@ fn usual_width(rows: &[Vec<Cell<'_>>]) -> (usize, usize) {
     counts.into_iter().filter(|&(width, _)| width > 0).max_by_key(|&(_, count)| count).unwrap_or((1, 0))
 }
 
+/// Whether the graph file makes the comma the decimal mark, and the lines have no other use for it.
+fn commas_are_decimal(lines: &[&Line], options: &Options) -> bool {
+    let numbers = Numbers { given: options.config.decimal, seen: None, delimiter: b';' };
+    let agrees =
+        |line: &&Line| !line.text.contains(',') || matches!(numbers.read(line.text.trim()), Reading::Number(_));
+    numbers.given == Some(Mark::Comma)
+        && options.config.columns.as_ref().is_none_or(|names| names.len() == 1)
+        && lines.iter().all(agrees)
+}
+
 /// The delimiter, and where the table starts among one or more lines that are not blank.
 ///
 /// `complete` says that no more lines will come.
 pub(super) fn locate(lines: &[&Line], delimiter: Option<u8>, options: &Options, complete: bool) -> (u8, Found) {
     let cut = |delimiter| lines.iter().map(|line| split(&line.text, delimiter).unwrap_or_default()).collect();
     let delimiters = delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
-    let tables = delimiters.iter().map(|&delimiter| -> (u8, Vec<Vec<Cell<'_>>>) { (delimiter, cut(delimiter)) });
+    let spare_commas = delimiter.is_none() && commas_are_decimal(lines, options);
+    let tried = delimiters.iter().filter(|&&delimiter| !spare_commas || delimiter != b',');
+    let tables = tried.map(|&delimiter| -> (u8, Vec<Vec<Cell<'_>>>) { (delimiter, cut(delimiter)) });
 
     // A row that names the time or the host is the header, unless it is a note like `Host,cn1` above a wider one.
     let named = |rows: &[Vec<Cell<'_>>]| {
@@ -95,7 +107,8 @@ pub(super) fn locate(lines: &[&Line], delimiter: Option<u8>, options: &Options, 
     let (width, _) = usual_width(&rows);
     // With one column, nothing says what the delimiter is.
     let single = rows.iter().all(|row| row.len() <= 1) && delimiters.len() > 1;
-    let delimiter = if single { b',' } else { delimiter };
+    let usual = if spare_commas { b';' } else { b',' };
+    let delimiter = if single { usual } else { delimiter };
 
     if options.config.columns.is_some() {
         return (delimiter, Found::Headless);
