@@ -25,6 +25,9 @@ fn a_restored_ranger_takes_over_with_the_graph_the_history_and_the_revocations()
     assert_has(&cluster.failure(&["restore", "monday"]), "another process uses");
     assert_has(&cluster.failure(&["restore", "spare", "--dir", spare]), "is no backup of a ranger");
     drop(first);
+    cluster.ok(&["restore", "monday", "--dir", "new/home"]);
+    let mode = |path: &str| std::os::unix::fs::MetadataExt::mode(&cluster.dir().join(path).metadata().unwrap()) & 0o777;
+    assert_eq!(["monday", "new/home"].map(mode), [0o700; 2], "a store has every user's jobs");
 
     std::fs::remove_dir_all(cluster.dir().join("spare/ranger")).unwrap();
     // This takes effect only for root.

@@ -3,7 +3,7 @@
 //! A backup has the layout of the ranger's directory. `state.json` is written last, so one that has it is whole.
 
 use std::io::ErrorKind;
-use std::os::unix::fs::{MetadataExt, lchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -31,6 +31,15 @@ fn read(path: &Path) -> Result<Option<Vec<u8>>, Error> {
 
 fn failed(action: &str, path: &Path, error: &io::Error) -> Error {
     Error::new(format!("cannot {action} {}: {error}", path.display()))
+}
+
+/// A store has every user's jobs, so a directory that is made for it is closed to others, as one from `cairn init` is.
+fn create_private(directory: &Path) -> Result<(), Error> {
+    let parent = files::parent(directory);
+    files::create_directory(parent)
+        .and_then(|()| fs::DirBuilder::new().recursive(true).mode(0o700).create(directory))
+        .and_then(|()| files::sync_directory(parent))
+        .map_err(|error| failed("create", directory, &error))
 }
 
 fn copy(
@@ -75,6 +84,7 @@ pub fn back_up(dir: &Path, to: &Path, progress: impl FnMut(&str, u64, u64)) -> R
     } else {
         Some(stores_in(dir)?)
     };
+    create_private(to)?;
     let files = copy(&home, stores.as_deref(), to, progress)?;
     let from = stores.unwrap_or(home);
     if files.is_empty() {
@@ -92,6 +102,7 @@ pub fn restore(from: &Path, dir: &Path, progress: impl FnMut(&str, u64, u64)) ->
         let why = "it is no backup of a ranger, or was not finished";
         return Err(Error::new(format!("{} has no {STATE}, so {why}", from.display())));
     }
+    create_private(dir)?;
     let home = Home::take(dir.join(home::RANGER)).map_err(|error| Error::new(format!("cannot restore: {error}")))?;
     let stores = Some(from.join(cairn_store::DIRECTORY)).filter(|it| it.is_dir());
     let files = copy(from, stores.as_deref(), &home.path, progress)?;
