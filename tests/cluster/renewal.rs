@@ -41,6 +41,27 @@ fn every_credential_is_replaced_with_no_restart_and_no_record_lost() {
     assert!(cluster.json(&["log"])["log"].as_array().unwrap().iter().any(|entry| entry["what"] == "revoke"));
 }
 
+#[test]
+fn a_ranger_neither_takes_up_a_revoked_credential_nor_starts_with_one() {
+    let (cluster, mut ranger) = Cluster::start(&[]);
+    let path = cluster.dir().join("ranger.pem");
+    let old = std::fs::read(&path).unwrap();
+    let serial = old_serials(&cluster.ok(&["credential", "renew", "ranger.pem", "--json"])).remove(0);
+    cluster.ok(&["credential", "revoke", &serial]);
+    let _patrol = cluster.patrol("cn1", &[]);
+
+    std::fs::write(&path, old).unwrap();
+    // This makes it read the file.
+    cluster.command(crate::harness::CAIRN, &["doctor"]).output().unwrap();
+    assert_has(&ranger.logs(&format!("the credential {serial} has been revoked")), "keeping the credential");
+    let _later = cluster.patrol("cn2", &[]);
+
+    ranger.stop();
+    let mut again = cluster.spawn(&["ranger", "--listen", &cluster.address]);
+    again.logs(&format!("cannot start: its credential {serial} has been revoked"));
+    assert!(!again.wait().success());
+}
+
 #[tokio::test]
 async fn a_revoked_host_is_cut_off_across_restarts_and_returns_with_a_new_file() {
     let (cluster, mut ranger) = Cluster::start(&[]);

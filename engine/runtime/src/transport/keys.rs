@@ -83,6 +83,9 @@ impl Keys {
 
     fn read(&self, listener: Option<quinn::Endpoint>) -> Result<(), String> {
         let Some(new) = self.credential().renewed().map_err(|error| error.to_string())? else { return Ok(()) };
+        if self.revoked.has(new.serial()) {
+            return Err(format!("its file has changed, but the credential {} has been revoked", new.serial()));
+        }
         let client = client(&new, &self.revoked).map_err(|error| error.to_string())?;
         if let Some(listener) = listener {
             listener.set_server_config(Some(self.server(&new).map_err(|error| error.to_string())?));

@@ -80,6 +80,11 @@ pub(super) async fn run(options: RangerOptions, registry: Registry) -> Result<()
     let home =
         Home::take(dir.join(home::RANGER)).map_err(|error| Error::new(format!("the ranger cannot start: {error}")))?;
     let archive = Archive::open(&home.path, &registry).map_err(Error::new)?;
+    // Its patrols would refuse it, while clients, which keep no list, would see nothing wrong with it.
+    if archive.state().revoked.contains(credential.serial()) {
+        let (serial, cure) = (credential.serial(), "put a renewed one in its place");
+        return Err(Error::new(format!("the ranger cannot start: its credential {serial} has been revoked; {cure}")));
+    }
     let endpoint = Endpoint::listen(listen, &credential)?.following_file();
     let address = endpoint.local_addr().unwrap_or(listen);
     home.publish(address).map_err(Error::new)?;
