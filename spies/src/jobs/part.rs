@@ -20,6 +20,9 @@ pub struct Part {
     /// The sum of the exit records.
     ended: Account,
     threads: u64,
+    /// Their seconds by ticks, which are fair to threads that are too short for any other count.
+    #[serde(default)]
+    ticked: f64,
     /// The most that its processes showed while they ran.
     seen: Account,
     /// Whether every exit record has come.
@@ -75,8 +78,9 @@ impl Part {
     /// Adds a thread that has ended. Gives the exit code, if that was a process's end.
     pub fn tally(&mut self, exit: &Exit) -> Option<u64> {
         self.threads += 1;
-        let ended = &mut self.ended;
-        process::add_cpu(ended, exit.user_micros as f64 / 1e6, exit.system_micros as f64 / 1e6);
+        self.ticked += (exit.user_micros as f64 + exit.system_micros as f64) / 1e6;
+        let (ended, (user, system)) = (&mut self.ended, exit.cpu());
+        process::add_cpu(ended, user, system);
         ended.add("read_bytes", exit.read).add("write_bytes", exit.written).raise("max_rss_bytes", exit.max_rss);
         ended.add("processes", exit.process.map(|_| u64::from(exit.is_last)));
         exit.is_last.then(|| process::note_exit(exit.status, ended))
@@ -88,14 +92,14 @@ impl Part {
         cgroup.settled |= is_running;
         let mut figures = cgroup.figures();
         // Time that the exit records are far from explaining is that of processes which were missed.
-        let explained = self.ended.number("cpu_seconds").unwrap_or(0.0);
+        let explained = self.ended.number("cpu_seconds").unwrap_or(0.0).max(self.ticked);
         let is_explained = figures.number("cpu_seconds").is_none_or(|all| all < 4.0 * explained + 0.05);
         let is_whole = self.hears_all && self.members.is_empty() && is_explained;
         let mut by_processes = self.ended.clone();
         for name in OF_CPU.iter().chain(&OF_EXITS).filter(|_| !is_whole) {
             by_processes.raise(name, self.seen.get(name).cloned());
         }
-        // An exit record has whole ticks, and lacks the time that the exit itself takes.
+        // An exit record lacks its thread's last moments, and the time that the exit itself takes.
         let is_better =
             figures.is_bound("cpu_seconds") && by_processes.number("cpu_seconds") > figures.number("cpu_seconds");
         if is_better || !cgroup.counts_cpu() {

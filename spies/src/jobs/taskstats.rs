@@ -32,12 +32,25 @@ pub struct Exit {
     pub status: u32,
     /// Whether it was its process's last thread.
     pub is_last: bool,
+    /// The clock ticks that found it at work, which may add up to more than it ran, or to less.
     pub user_micros: u64,
     pub system_micros: u64,
+    /// How long it ran, up to its last tick or switch. Not known without the kernel's delay accounting.
+    pub run_nanos: Option<u64>,
     pub max_rss: u64,
     /// The kernel rounds these down to whole KiB.
     pub read: u64,
     pub written: u64,
+}
+
+impl Exit {
+    /// Its user and system seconds: how long it ran, divided as its ticks are.
+    pub fn cpu(&self) -> (f64, f64) {
+        let (user, system) = (self.user_micros as f64 / 1e6, self.system_micros as f64 / 1e6);
+        let Some(all) = self.run_nanos.map(|nanos| nanos as f64 / 1e9) else { return (user, system) };
+        let system = if system > 0.0 { all * (system / (user + system)) } else { 0.0 };
+        (all - system, system)
+    }
 }
 
 pub struct Listener(OwnedFd);
@@ -71,6 +84,8 @@ fn parse(message: &[u8]) -> Option<Exit> {
         is_last: process.is_none() || stats[8] & LAST_OF_GROUP != 0,
         user_micros: long(152)?,
         system_micros: long(160)?,
+        // A thread that ends has been given a CPU, so a count of none means that the kernel does not count.
+        run_nanos: (long(16)? > 0).then_some(long(72)?),
         max_rss: long(200)? << 10,
         read: long(216)?,
         written: long(224)?,

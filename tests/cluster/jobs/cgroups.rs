@@ -1,13 +1,14 @@
 //! Jobs in real cgroups, against the kernel's own count.
 
 use std::fs;
+use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::rig::{Cgroups, assert_exact, is_bound, is_root, number, site};
-use crate::fixtures::pick;
-use crate::harness::{assert_has, until};
+use crate::fixtures::{exits, pick};
+use crate::harness::{assert_has, has, until};
 
 const SPIN: &str = "timeout 2 sh -c 'while :; do :; done' || true";
 const MANY: &str = "i=0; while [ $i -lt 1000 ]; do head -c 4096 /dev/zero >/dev/null; i=$((i + 1)); done; exit 3";
@@ -51,11 +52,11 @@ fn short_orphans_count_too() {
     let (cluster, _ranger, node) = site("periodic = false");
     let Some(cgroups) = Cgroups::new(&node, 1) else { return };
     let _patrol = node.up(&cluster);
-    node.hook(&["begin", "1", "--cgroup", "batch/1"]);
+    node.hook(&["begin", "1", "--cgroup", "batch/orphans"]);
     let script =
         "for i in $(seq 50); do (sh -c 'sleep 0.02; head -c 1M /dev/zero; exit 9' &); done | wc -c >/dev/null; sleep 1";
-    cgroups.start("batch/1", script, &[]).wait();
-    cgroups.kill("batch/1");
+    cgroups.start("batch/orphans", script, &[]).wait();
+    cgroups.kill("batch/orphans");
     node.hook(&["end", "1"]);
     assert_eq!(pick(&[cluster.ended("1")], "write_bytes exit_code"), json!([[50 << 20, 0]]));
 }
@@ -68,11 +69,11 @@ fn processes_that_join_and_end_unseen_make_lower_bounds() {
     let (cluster, _ranger, node) = site("periodic = false");
     let Some(cgroups) = Cgroups::new(&node, 1) else { return };
     let patrol = node.up(&cluster);
-    cgroups.make("batch/1");
-    node.hook(&["begin", "1", "--cgroup", "batch/1"]);
-    cgroups.start("batch/1", "sleep 0.5", &[]).wait();
+    cgroups.make("batch/unseen");
+    node.hook(&["begin", "1", "--cgroup", "batch/unseen"]);
+    cgroups.start("batch/unseen", "sleep 0.5", &[]).wait();
     patrol.signal(Signal::STOP);
-    cgroups.start("batch/1", "head -c 1M /dev/zero >/dev/null", &[]).wait();
+    cgroups.start("batch/unseen", "head -c 1M /dev/zero >/dev/null", &[]).wait();
     patrol.signal(Signal::CONT);
     node.hook(&["end", "1"]);
     assert!(is_bound(&cluster.ended("1"), "processes"));
@@ -209,6 +210,46 @@ fn a_cgroup_that_goes_unseen_leaves_a_lower_bound() {
     let report = cluster.ended("11");
     assert!(is_bound(&report, "cpu_seconds") && (0.2..=kernel).contains(&number(&report, "cpu_seconds")), "{report}");
     assert_has(&cluster.ok(&["job", "report", "11"]), "CPU         at least ");
+}
+
+#[test]
+fn a_lower_bound_from_exit_records_is_not_above_the_kernels_time() {
+    // It is at work whenever the kernel's clock ticks, and sleeps for half of the time between.
+    const ON_THE_TICKS: &str = "
+import time
+COARSE = 6
+tick, end = time.clock_getres(COARSE), time.monotonic() + 1.5
+while time.monotonic() < end:
+    before = time.clock_gettime(COARSE)
+    while time.clock_gettime(COARSE) == before:
+        pass
+    time.sleep(tick / 2)
+";
+    if !is_root("making cgroups") || !has("python3") {
+        return;
+    }
+    let (cluster, _ranger, node) = site("every = '200ms'");
+    let Some(cgroups) = Cgroups::new(&node, 1) else { return };
+    let patrol = node.up(&cluster);
+    cgroups.make("batch/ticks");
+    node.hook(&["begin", "1", "--cgroup", "batch/ticks"]);
+    let go = node.dir.join("go");
+    exits(0, Command::new("mkfifo").arg(&go));
+    let script = "echo up; read -r _ <\"$GO\"; exec python3 -c \"$PROGRAM\"";
+    let mut process = cgroups.start("batch/ticks", script, &[("GO", go.to_str().unwrap()), ("PROGRAM", ON_THE_TICKS)]);
+    cluster.report_when("1", |report| report["command"].as_str().is_some_and(|it| it.contains("echo up")));
+    patrol.signal(Signal::STOP);
+    fs::write(go, "\n").unwrap();
+    assert!(process.wait().success());
+    let kernel = cgroups.seconds("batch/ticks");
+    cgroups.remove("batch/ticks");
+    patrol.signal(Signal::CONT);
+    node.hook(&["end", "1"]);
+    let report = cluster.ended("1");
+    assert!(is_bound(&report, "cpu_seconds"), "{report}");
+    // The record lacks the time of the exit, and has the moment before the shell entered the cgroup.
+    let own = number(&report, "cpu_seconds");
+    assert!((0.75 * kernel..=kernel + 0.02).contains(&own), "the kernel counted {kernel}: {report}");
 }
 
 #[test]
