@@ -185,20 +185,18 @@ fn lammps_an_array_and_a_job_that_is_killed_are_accounted_for_under_slurm() {
         json!([[0, job, 5000], [1, job, 5000]])
     );
 
-    // A user with no rights, who can reach nothing of the checkout.
+    // A user with no rights, who can reach nothing of the checkout. At 1 s, a spy always waits for its first tick.
     let home = slurm.dir.path().join("home");
     let script = "mkdir -p \"$0\"/slurm \"$0\"/graphs; cp \"$1\" \"$0\"; cp examples/slurm/own-allocation \"$0\"/slurm; \
-                  cp graphs/history.toml \"$0\"/graphs; chown -R 65534 \"$0\"";
+                  sed /^every/s/10s/1s/ graphs/history.toml >\"$0\"/graphs/history.toml; chown -R 65534 \"$0\"";
     exits(0, Command::new("sh").args(["-ec", script]).arg(&home).arg(CAIRN).current_dir(env!("CARGO_MANIFEST_DIR")));
     let flags = ["--uid=65534", "--wait", "--output=log", &format!("--chdir={}", home.display())];
     let job = slurm.submit(&flags, "CAIRN=$PWD/cairn ADDRESS=127.0.0.1 slurm/own-allocation srun id -u; echo ended $?");
     crate::harness::assert_has(&fs::read_to_string(home.join("log")).unwrap(), "\n65534\nended 0\n");
     let mut query = Command::new(CAIRN);
     query.args(["query", "--csv", "SELECT DISTINCT host FROM mem", "--dir"]).arg(home.join(format!("cairn-{job}")));
-    assert_eq!(
-        query.env_remove("CAIRN_RANGER").output().unwrap().stdout,
-        format!("host\n{}\n", node.name).into_bytes()
-    );
+    let output = query.env_remove("CAIRN_RANGER").output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stdout), format!("host\n{}\n", node.name), "{output:?}");
     until("the node is idle, and not drained", || {
         (slurm.ask("bin/sinfo", &["-h", "-o", "%t"]) == "idle").then_some(())
     });
