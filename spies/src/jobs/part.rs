@@ -20,7 +20,7 @@ pub struct Part {
     /// The sum of the exit records.
     ended: Account,
     threads: u64,
-    /// Their seconds by ticks, which are fair to threads that are too short for any other count.
+    /// Their seconds by ticks, only to judge whether records were missed. Run time leaves out most of a very short thread.
     #[serde(default)]
     ticked: f64,
     /// The most that its processes showed while they ran.
