@@ -6,6 +6,7 @@ use std::io::Write;
 
 use serde_json::Value;
 
+use crate::fixtures::make_fifo;
 use crate::harness::{Cluster, Process, seconds, until};
 
 /// A `sequence` spy named `seq` on `hosts`.
@@ -182,7 +183,7 @@ impl Samples {
     /// Starts `cn1`, and gives the spy's section too.
     pub fn start(cluster: &Cluster) -> (Samples, Process, String) {
         let (dir, path) = (cluster.dir().to_str().unwrap(), cluster.dir().join("samples"));
-        rustix::fs::mkfifoat(rustix::fs::CWD, &path, rustix::fs::Mode::RWXU).unwrap();
+        make_fifo(&path);
         let spy = format!(
             "[spies.samples]\nkind = 'file'\non = 'cn1'\nformat = 'jsonl'\ncounters = ['n']\npath = {path:?}\n"
         );

@@ -1,13 +1,12 @@
 //! Jobs in real cgroups, against the kernel's own count.
 
 use std::fs;
-use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::rig::{Cgroups, assert_exact, is_bound, is_root, number, site};
-use crate::fixtures::{exits, pick};
+use crate::fixtures::{make_fifo, pick};
 use crate::harness::{assert_has, has, until};
 
 const SPIN: &str = "timeout 2 sh -c 'while :; do :; done' || true";
@@ -234,7 +233,7 @@ while time.monotonic() < end:
     cgroups.make("batch/ticks");
     node.hook(&["begin", "1", "--cgroup", "batch/ticks"]);
     let go = node.dir.join("go");
-    exits(0, Command::new("mkfifo").arg(&go));
+    make_fifo(&go);
     let script = "echo up; read -r _ <\"$GO\"; exec python3 -c \"$PROGRAM\"";
     let mut process = cgroups.start("batch/ticks", script, &[("GO", go.to_str().unwrap()), ("PROGRAM", ON_THE_TICKS)]);
     cluster.report_when("1", |report| report["command"].as_str().is_some_and(|it| it.contains("echo up")));
