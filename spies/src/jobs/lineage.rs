@@ -1,16 +1,15 @@
 //! Tells which job a process belonged to. An exit record names no cgroup, so that goes by the process or its ancestors.
 
 use std::collections::HashMap;
+use std::fs;
 use std::path::PathBuf;
 
+use super::membership::{Membership, Owner};
 use super::process::{Process, is_slurmstepd};
 use super::taskstats::Exit;
 
 /// The most records that wait for their parents' own, and the most processes that are remembered.
 const MAX_WAITING: usize = 65_536;
-
-/// A job's cgroup, and a step.
-pub type Owner = (String, Option<String>);
 
 #[derive(Clone, Default)]
 struct Kin {
@@ -31,6 +30,7 @@ pub struct Placed {
 
 pub struct Lineage {
     proc: PathBuf,
+    membership: Membership,
     known: HashMap<u32, Kin>,
     /// By the id of a parent that had gone too. Its own record comes later, and places them.
     waiting: HashMap<u32, Vec<Exit>>,
@@ -38,8 +38,9 @@ pub struct Lineage {
 }
 
 impl Lineage {
-    pub fn new(proc: PathBuf) -> Lineage {
-        Lineage { proc, known: HashMap::new(), waiting: HashMap::new(), waiting_count: 0 }
+    pub fn new(proc: PathBuf, tops: &[PathBuf]) -> Lineage {
+        let membership = Membership::new(tops, &fs::read(proc.join("self/mountinfo")).unwrap_or_default());
+        Lineage { proc, membership, known: HashMap::new(), waiting: HashMap::new(), waiting_count: 0 }
     }
 
     /// A step's tasks bear the daemon's name too, until they start their program.
@@ -87,13 +88,7 @@ impl Lineage {
             return Some(kin.clone());
         }
         let process = Process::new(&self.proc, pid);
-        let lines = String::from_utf8_lossy(&process.file("cgroup")).replace('\n', "/\n");
-        let inside = |path: &&str| {
-            let rests: Vec<_> = lines.lines().filter_map(|line| line.split_once(&format!("/{path}/"))).collect();
-            let step = rests.iter().find_map(|(_, rest)| rest.strip_prefix("step_")?.split('/').next());
-            (!rests.is_empty()).then(|| ((*path).to_owned(), step.map(String::from)))
-        };
-        let owner = paths.iter().find_map(inside);
+        let owner = self.membership.owner(&process.file("cgroup"), paths);
         // One that is ending no longer shows its cgroups of version 1.
         if owner.is_none() && process.is_ending() {
             return None;

@@ -11,6 +11,7 @@ mod forks;
 mod job;
 mod ledger;
 mod lineage;
+mod membership;
 mod meters;
 mod netlink;
 mod part;
@@ -143,10 +144,11 @@ impl Jobs {
     fn tracker(&self, host: &str, seat: Option<&desk::Seat>, bell: &Stop) -> Result<(Tracker, bool), SpyError> {
         let (config, proc, mut complaints) = (self.config.clone(), self.config.root.proc(), Vec::new());
         let watcher = Watcher::new(seat.and_then(|seat| seat.notes.as_deref()));
+        let trees = Trees::new(&config.root, config.multiple_slurmd.then(|| host.into()));
         let eyes = Eyes {
-            trees: Trees::new(&config.root, config.multiple_slurmd.then(|| host.into())),
             watcher: watcher.map_err(|error| SpyError::Failed(format!("cannot watch the cgroups: {error}")))?,
-            lineage: Lineage::new(proc.clone()),
+            lineage: Lineage::new(proc.clone(), &trees.tops),
+            trees,
             is_local: seat.is_some()
                 && proc.join("self").read_link().is_ok_and(|me| me.to_str() == Some(&std::process::id().to_string())),
             hears: false,

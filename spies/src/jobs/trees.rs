@@ -13,7 +13,7 @@ const MAX_DIRECTORIES: usize = 4096;
 
 /// A cgroup is known by its path inside the hierarchies, which is the same in each.
 pub struct Trees {
-    tops: Vec<PathBuf>,
+    pub tops: Vec<PathBuf>,
     /// The one node whose jobs count, on a host that runs several `slurmd`.
     node: Option<String>,
 }

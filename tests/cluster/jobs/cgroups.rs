@@ -61,6 +61,30 @@ fn short_orphans_count_too() {
 }
 
 #[test]
+fn a_cgroup_whose_path_only_ends_like_a_jobs_is_no_part_of_it() {
+    for version in [1, 2].into_iter().filter(|_| is_root("making cgroups")) {
+        let (cluster, _ranger, node) = site("periodic = false");
+        let Some(cgroups) = Cgroups::new(&node, version) else { return };
+        let _patrol = node.up(&cluster);
+        for job in ["1", "2"] {
+            cgroups.make(&format!("batch/{job}"));
+            node.hook(&["begin", job, "--cgroup", &format!("batch/{job}")]);
+        }
+        let writers = [("batch/1", 1), ("batch/2/batch/1", 2), ("user.slice/batch/1", 4)].map(|(path, mib)| {
+            cgroups.start(path, &format!("sleep 1; head -c {mib}M /dev/zero >/dev/null; sleep 1"), &[])
+        });
+        for mut writer in writers {
+            writer.wait();
+        }
+        let reports = ["1", "2"].map(|job| {
+            node.hook(&["end", job]);
+            cluster.ended(job)
+        });
+        assert_eq!(pick(&reports, "write_bytes"), json!([[1 << 20], [2 << 20]]));
+    }
+}
+
+#[test]
 fn processes_that_join_and_end_unseen_make_lower_bounds() {
     if !is_root("making cgroups") {
         return;

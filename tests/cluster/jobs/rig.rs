@@ -130,8 +130,6 @@ impl Cluster {
 }
 
 /// Real cgroups beneath this process's own, which a node sees as whole hierarchies.
-///
-/// A patrol knows a job's processes by the end of their cgroup's path, so no two tests may use the same path.
 pub struct Cgroups(Vec<PathBuf>);
 
 pub fn remove_cgroups(dir: &Path) {
