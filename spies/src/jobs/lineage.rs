@@ -1,7 +1,6 @@
 //! Tells which job a process belonged to. An exit record names no cgroup, so that goes by the process or its ancestors.
 
 use std::collections::HashMap;
-use std::fs;
 use std::path::PathBuf;
 
 use super::membership::{Membership, Owner};
@@ -39,7 +38,7 @@ pub struct Lineage {
 
 impl Lineage {
     pub fn new(proc: PathBuf, tops: &[PathBuf]) -> Lineage {
-        let membership = Membership::new(tops, &fs::read(proc.join("self/mountinfo")).unwrap_or_default());
+        let membership = Membership::new(&proc, tops);
         Lineage { proc, membership, known: HashMap::new(), waiting: HashMap::new(), waiting_count: 0 }
     }
 

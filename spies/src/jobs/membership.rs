@@ -1,44 +1,116 @@
 //! Reads a process's job and step from its file `cgroup`.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
 
+use super::trees::subtree;
 use crate::fs::unescape;
 use crate::procfs::{Line, lines};
 
 /// A job's cgroup, and a step.
 pub type Owner = (String, Option<String>);
 
-/// The name that the kernel has for the top of each hierarchy. It is `/` unless only a part is mounted there.
-pub struct Membership(Vec<PathBuf>);
+/// How the kernel names the cgroups of each hierarchy to this process.
+pub struct Membership(Vec<Hierarchy>);
 
-/// Where a hierarchy is mounted, and the cgroup that is seen there.
-fn cgroup_mount(mut line: Line<'_>) -> Option<(PathBuf, PathBuf)> {
+struct Hierarchy {
+    /// The options of its mount, which name its controllers. Version 2 has one that is empty. `None` stands for any.
+    options: Option<Vec<u8>>,
+    /// The cgroup that the paths of jobs start from.
+    top: PathBuf,
+    /// The root of this process's cgroup namespace, if the mount shows it beneath its own. The kernel names a cgroup
+    /// by the shortest way from there.
+    home: Option<PathBuf>,
+}
+
+struct Mount {
+    point: PathBuf,
+    /// The cgroup that is seen there.
+    cgroup: PathBuf,
+    options: Vec<u8>,
+}
+
+fn to_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+fn cgroup_mount(mut line: Line<'_>) -> Option<Mount> {
     line.skip(3);
-    let mut path = || PathBuf::from(OsString::from_vec(unescape(line.word())));
-    let (cgroup, point) = (path(), path());
+    let [cgroup, point] = [line.word(), line.word()].map(|word| to_path(&unescape(word)).to_owned());
     while !matches!(line.word(), b"-" | b"") {}
-    matches!(line.word(), b"cgroup" | b"cgroup2").then_some((point, cgroup))
+    match [line.word(), line.word(), line.word()] {
+        [b"cgroup", _, options] => Some(Mount { point, cgroup, options: options.into() }),
+        [b"cgroup2", ..] => Some(Mount { point, cgroup, options: Vec::new() }),
+        _ => None,
+    }
+}
+
+impl Hierarchy {
+    /// `None` unless `top` is in this mount. `own` is this process's file.
+    fn new(top: &Path, mount: &Mount, own: &[u8]) -> Option<Hierarchy> {
+        let below = top.strip_prefix(&mount.point).ok()?;
+        let plain = Hierarchy { options: Some(mount.options.clone()), top: mount.cgroup.join(below), home: None };
+        Some(match plain.find_home(mount, own) {
+            Some(home) => Hierarchy { top: below.into(), home: Some(home), ..plain },
+            None => plain,
+        })
+    }
+
+    /// The kernel says only how deep it lies, so this looks for the cgroup that lists this process.
+    fn find_home(&self, mount: &Mount, own: &[u8]) -> Option<PathBuf> {
+        let ups =
+            mount.cgroup.components().skip(1).try_fold(0, |ups, it| (it == Component::ParentDir).then_some(ups + 1));
+        let depth = ups.filter(|&ups| ups > 0)?;
+        let own = self.names_in(own).next()?.strip_prefix("/").ok().filter(|own| !own.starts_with(".."))?;
+        let me = std::process::id().to_string();
+        subtree(mount.point.clone()).iter().find_map(|dir| {
+            let home = dir.strip_prefix(&mount.point).ok().filter(|home| home.iter().count() == depth)?;
+            let pids = fs::read_to_string(dir.join(own).join("cgroup.procs")).ok()?;
+            pids.lines().any(|pid| pid == me).then(|| home.into())
+        })
+    }
+
+    fn names_in<'a>(&self, file: &'a [u8]) -> impl Iterator<Item = &'a Path> {
+        file.split(|&byte| byte == b'\n').filter_map(|line| {
+            let mut parts = line.splitn(3, |&byte| byte == b':').skip(1);
+            let (controller, name) = (parts.next()?.split(|&byte| byte == b',').next()?, parts.next()?);
+            let is_mine = |options: &Vec<u8>| options.split(|&byte| byte == b',').any(|option| option == controller);
+            self.options.as_ref().is_none_or(is_mine).then(|| to_path(name.strip_suffix(b" (deleted)").unwrap_or(name)))
+        })
+    }
+
+    /// The path from the top, of a cgroup that lies beneath it.
+    fn inner(&self, name: &Path) -> Option<PathBuf> {
+        let Some(mut whole) = self.home.clone() else { return name.strip_prefix(&self.top).ok().map(Into::into) };
+        for part in name.components().skip(1) {
+            match part {
+                Component::ParentDir => whole.pop().then_some(())?,
+                part => whole.push(part),
+            }
+        }
+        whole.strip_prefix(&self.top).ok().map(Into::into)
+    }
 }
 
 impl Membership {
-    /// `tops` have no symbolic links, and `mountinfo` is this process's.
-    pub fn new(tops: &[PathBuf], mountinfo: &[u8]) -> Membership {
-        let mounts: Vec<_> = lines(mountinfo).filter_map(cgroup_mount).collect();
-        let name = |top: &PathBuf| {
-            let mut latest_first = mounts.iter().rev();
-            latest_first.find_map(|(point, cgroup)| Some(cgroup.join(top.strip_prefix(point).ok()?)))
-        };
-        Membership(tops.iter().map(|top| name(top).unwrap_or_else(|| "/".into())).collect())
+    /// `tops` have no symbolic links. If none is a mount of cgroups, as in a captured tree, they count as whole.
+    pub fn new(proc: &Path, tops: &[PathBuf]) -> Membership {
+        let [table, own] = ["self/mountinfo", "self/cgroup"].map(|name| fs::read(proc.join(name)).unwrap_or_default());
+        let mounts: Vec<_> = lines(&table).filter_map(cgroup_mount).collect();
+        let in_last_mount = |top: &PathBuf| mounts.iter().rev().find_map(|mount| Hierarchy::new(top, mount, &own));
+        let mut all: Vec<_> = tops.iter().filter_map(in_last_mount).collect();
+        // Where all are whole, a job may also be in a hierarchy that is not read, such as `pids`.
+        if all.iter().all(|it| it.top == Path::new("/")) {
+            all = vec![Hierarchy { options: None, top: "/".into(), home: None }];
+        }
+        Membership(all)
     }
 
     /// Which of the cgroups at `paths` holds the process that has this `file`.
     pub fn owner(&self, file: &[u8], paths: &[&str]) -> Option<Owner> {
-        let names = lines(file).filter_map(|line| line.rest.splitn(3, |&byte| byte == b':').nth(2));
-        let names = names.map(|name| Path::new(OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name))));
-        let inner: Vec<_> =
-            names.flat_map(|name| self.0.iter().filter_map(|top| name.strip_prefix(top).ok())).collect();
+        let inner: Vec<_> = self.0.iter().flat_map(|it| it.names_in(file).filter_map(|name| it.inner(name))).collect();
         paths.iter().find_map(|&path| {
             let rests: Vec<_> = inner.iter().filter_map(|name| name.strip_prefix(path).ok()).collect();
             let step = rests.iter().find_map(|rest| rest.iter().next()?.to_str()?.strip_prefix("step_"));
@@ -49,40 +121,74 @@ impl Membership {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::Membership;
 
-    #[test]
-    fn a_process_belongs_to_the_job_whose_path_begins_its_own_from_the_top_of_the_hierarchy() {
-        let (one, two) = (Some(("batch/1", None)), Some(("batch/2", None)));
-        for (mounted, top, file, expected) in [
-            ("/", "", "0::/batch/1\n", one),
-            ("/", "", "0::/batch/1 (deleted)\n", one),
-            ("/", "", "3:pids:/\n2:freezer:/batch/1\n1:memory:/batch/1/step_0/task_1\n", Some(("batch/1", Some("0")))),
-            ("/", "", "0::/batch/1/a:b/step_0\n", one),
-            ("/", "", "0::/batch/2/batch/1\n", two),
-            ("/", "", "0::/user.slice/batch/1\n", None),
-            ("/", "", "0::/batch/10\n", None),
-            ("/", "", "", None),
-            ("/", "/part", "0::/part/batch/1\n", one),
-            ("/", "/part", "0::/batch/1\n", None),
-            ("/a\\040pod", "", "0::/a pod/batch/2\n", two),
-            ("/a\\040pod", "", "0::/another/batch/2\n", None),
-            // The host's hierarchy, seen from a cgroup namespace.
-            ("/../..", "", "0::/../../batch/1\n", one),
-            ("/../..", "", "0::/batch/1\n", None),
+    /// Each of `mounts` is a cgroup, a directory and a type with its options. This process is in `slice/box/me`.
+    #[track_caller]
+    fn check(mounts: &[(&str, &str, &str)], tops: &[&str], cases: &[(&str, &str)]) {
+        let dir = tempfile::tempdir().unwrap();
+        let line = |(cgroup, point, kind): &(&str, &str, &str)| {
+            format!("31 30 0:26 {cgroup} {} rw shared:4 - {kind}\n", dir.path().join(point).display())
+        };
+        for (path, text) in [
+            ("self/mountinfo", mounts.iter().map(line).collect()),
+            ("self/cgroup", "0::/me\n".into()),
+            ("fs/slice/box/me/cgroup.procs", format!("{}\n", std::process::id())),
+            ("fs/another/box/me/cgroup.procs", "0\n".into()),
         ] {
-            let mountinfo = format!(
-                "20 1 8:1 /other / rw - ext4 /dev/sda1 rw\n\
-                 30 20 0:26 /hidden /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n\
-                 31 30 0:26 {mounted} /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw\n"
-            );
-            let membership = Membership::new(&[format!("/sys/fs/cgroup{top}").into()], mountinfo.as_bytes());
-            let owner = membership.owner(file.as_bytes(), &["batch/1", "batch/2"]);
-            assert_eq!(
-                owner.as_ref().map(|(path, step)| (&**path, step.as_deref())),
-                expected,
-                "{mounted} {top} {file}"
-            );
+            let path = dir.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
         }
+        let membership = Membership::new(dir.path(), &tops.iter().map(|top| dir.path().join(top)).collect::<Vec<_>>());
+        for (file, expected) in cases {
+            let (job, step) = membership.owner(file.as_bytes(), &["a/1", "a/2", "a/3 ", "slice/4"]).unwrap_or_default();
+            assert_eq!(job + &step.map(|step| format!(".{step}")).unwrap_or_default(), *expected, "{file}");
+        }
+    }
+
+    const V2: &str = "cgroup2 cgroup2 rw,nsdelegate";
+
+    #[test]
+    fn a_process_belongs_to_the_job_whose_path_begins_its_own() {
+        let cases = [
+            ("0::/a/1\n", "a/1"),
+            ("0::/a/1 (deleted)\n", "a/1"),
+            ("0::/a/1/step_0/task_1\n", "a/1.0"),
+            ("0::/a/1/b:c/step_0\n", "a/1"),
+            ("0::/a/2/a/1\n", "a/2"),
+            ("1:pids:/a/2\n0::/\n", "a/2"),
+            ("0::/a/3 \n", "a/3 "),
+            ("0::/user.slice/a/1\n", ""),
+            ("0::/a/10\n", ""),
+            ("", ""),
+        ];
+        check(&[("/hidden", "fs", V2), ("/", "fs", V2)], &["fs"], &cases);
+        check(&[("/other", "", "ext4 /dev/sda1 rw")], &["fs"], &cases);
+    }
+
+    #[test]
+    fn paths_start_from_the_part_of_each_hierarchy_that_is_seen() {
+        check(&[("/", "fs", V2)], &["fs/part"], &[("0::/part/a/1\n", "a/1"), ("0::/a/1\n", "")]);
+        check(
+            &[("/a\\040pod", "fs/cpu", "cgroup cgroup rw,cpu,cpuacct"), ("/", "fs/memory", "cgroup cgroup rw,memory")],
+            &["fs/cpu", "fs", "fs/memory"],
+            &[
+                ("2:cpu,cpuacct:/a pod/a/1\n1:memory:/a/1/step_0\n", "a/1.0"),
+                ("2:cpu,cpuacct:/a pod/a/2\n1:memory:/\n", "a/2"),
+                ("2:cpu,cpuacct:/a/1\n1:memory:/a pod/a/1\n0::/a/1\n", ""),
+            ],
+        );
+    }
+
+    #[test]
+    fn the_hosts_jobs_are_known_from_inside_a_cgroup_namespace() {
+        let cases =
+            [("0::/../../a/1\n", "a/1"), ("0::/../4/step_0\n", "slice/4.0"), ("0::/a/1\n", ""), ("0::/../a/1\n", "")];
+        check(&[("/../..", "fs", V2)], &["fs"], &cases);
+        check(&[("/../..", "fs", V2)], &["fs/slice"], &[("0::/../a/1\n", "a/1"), ("0::/../../../slice/a/1\n", "")]);
+        check(&[("/../part", "fs", V2)], &["fs"], &[("0::/../part/a/1\n", "a/1"), ("0::/../a/1\n", "")]);
     }
 }
