@@ -1,7 +1,5 @@
 //! The `fs` spy: the space and inodes of each mounted file system.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError, mpsc};
 use std::thread::JoinHandle;
@@ -15,6 +13,7 @@ use serde::Deserialize;
 
 use crate::plugin::Place;
 use crate::probe::{self, Found, Item, Probe, files};
+use crate::procfs::mounts::{Entry, to_path, unescape};
 use crate::procfs::patterns::Patterns;
 use crate::procfs::{self, Flaw, Line, Root, Spec};
 use crate::{Outline, SpyError};
@@ -53,22 +52,6 @@ pub struct Fs {
     config: Config,
     /// The mounts that have hung, in the order that they last did.
     suspects: Vec<PathBuf>,
-}
-
-/// A word of a table of mounts, in which `\040` is a space.
-pub fn unescape(mut word: &[u8]) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(word.len());
-    loop {
-        let (byte, rest) = match word {
-            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
-                ((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'), rest)
-            }
-            [byte, rest @ ..] => (*byte, rest),
-            [] => return bytes,
-        };
-        bytes.push(byte);
-        word = rest;
-    }
 }
 
 fn is_among(kinds: &str, kind: &str) -> bool {
@@ -173,19 +156,13 @@ impl Fs {
     }
 }
 
-/// Reads a line like `36 35 98:0 / /mnt rw,noatime shared:1 - ext4 /dev/sda1 rw,errors=continue`.
-fn parse(mut line: Line<'_>) -> Result<Mount, Flaw> {
-    let [_, _, id, _, path, options] = std::array::from_fn(|_| line.word());
-    while !matches!(line.word(), b"-" | b"") {}
-    let [kind, device, more] = std::array::from_fn(|_| line.word());
-    if kind.is_empty() {
-        return Err(line.wrong("the type", kind, "a name"));
-    }
+fn parse(line: Line<'_>) -> Result<Mount, Flaw> {
+    let Entry { id, point, options, kind, device, fs_options, .. } = Entry::parse(line)?;
     let text = |word| procfs::to_text(&unescape(word)).into_owned();
-    let read_only = [options, more].iter().any(|list| list.split(|&byte| byte == b',').any(|option| option == b"ro"));
-    let item = Item::of("mount", text(path)).with("device", text(device)).with("type", text(kind));
-    let path = OsString::from_vec(unescape(path)).into();
-    Ok(Mount { id: id.into(), path, kind: text(kind), item: item.with("read_only", read_only) })
+    let read_only =
+        [options, fs_options].iter().any(|list| list.split(|&byte| byte == b',').any(|option| option == b"ro"));
+    let item = Item::of("mount", text(point)).with("device", text(device)).with("type", text(kind));
+    Ok(Mount { id: id.into(), path: to_path(point), kind: text(kind), item: item.with("read_only", read_only) })
 }
 
 fn report(path: &Path, mut item: Item, result: rustix::io::Result<StatVfs>, found: &mut Found) {

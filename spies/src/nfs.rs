@@ -4,9 +4,9 @@ use cairn_proto::Type;
 use cairn_proto::kind::{About, Problems};
 use indexmap::IndexMap;
 
-use crate::fs::unescape;
 use crate::plugin::Place;
 use crate::probe::{self, Found, Item, Probe, files};
+use crate::procfs::mounts::unescape;
 use crate::procfs::{Flaw, Line, Root, RootOnly, Spec};
 use crate::{Outline, SpyError};
 

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::trees::subtree;
-use crate::fs::unescape;
+use crate::procfs::mounts::{Entry, to_path};
 use crate::procfs::{Line, lines};
 
 /// A job's cgroup, and a step.
@@ -32,19 +32,14 @@ struct Mount {
     options: Vec<u8>,
 }
 
-fn to_path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
-}
-
-fn cgroup_mount(mut line: Line<'_>) -> Option<Mount> {
-    line.skip(3);
-    let [cgroup, point] = [line.word(), line.word()].map(|word| to_path(&unescape(word)).to_owned());
-    while !matches!(line.word(), b"-" | b"") {}
-    match [line.word(), line.word(), line.word()] {
-        [b"cgroup", _, options] => Some(Mount { point, cgroup, options: options.into() }),
-        [b"cgroup2", ..] => Some(Mount { point, cgroup, options: Vec::new() }),
-        _ => None,
-    }
+fn cgroup_mount(line: Line<'_>) -> Option<Mount> {
+    let entry = Entry::parse(line).ok()?;
+    let options = match entry.kind {
+        b"cgroup" => entry.fs_options.into(),
+        b"cgroup2" => Vec::new(),
+        _ => return None,
+    };
+    Some(Mount { point: to_path(entry.point), cgroup: to_path(entry.root), options })
 }
 
 impl Hierarchy {
@@ -77,7 +72,8 @@ impl Hierarchy {
             let mut parts = line.splitn(3, |&byte| byte == b':').skip(1);
             let (controller, name) = (parts.next()?.split(|&byte| byte == b',').next()?, parts.next()?);
             let is_mine = |options: &Vec<u8>| options.split(|&byte| byte == b',').any(|option| option == controller);
-            self.options.as_ref().is_none_or(is_mine).then(|| to_path(name.strip_suffix(b" (deleted)").unwrap_or(name)))
+            let name = Path::new(OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)));
+            self.options.as_ref().is_none_or(is_mine).then_some(name)
         })
     }
 

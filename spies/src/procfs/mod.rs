@@ -1,6 +1,7 @@
 //! What the spies that read `/proc` and `/sys` share.
 
 pub mod devices;
+pub mod mounts;
 pub mod named;
 pub mod patterns;
 mod root;
